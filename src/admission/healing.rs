@@ -1,0 +1,80 @@
+//! Where a container that cannot pull goes next. Admission makes the move; the healer and `doctor` foresee it.
+
+use super::Policy;
+use super::pod::{Pod, Slot, Str};
+use crate::rules::{Candidate, Context, Decision, Reason};
+
+/// The images that one container of an existing Pod may move between.
+pub struct Options<'a> {
+    pub original: &'a str,
+    /// The `from` of its rule.
+    pub from: Option<&'a str>,
+    /// Best first. Empty when the rules offer nothing that this Pod can use.
+    pub candidates: Vec<Candidate<'a>>,
+    /// Why the rules offer nothing.
+    pub reason: Option<Reason>,
+    /// A pull Secret whose absence from the Pod rules out a candidate.
+    pub lacking_secret: Option<&'a str>,
+}
+
+impl<'a> Options<'a> {
+    /// `recorded` has the container's tag and digest, so every candidate has them too.
+    pub fn of<S: Str>(
+        pod: &Pod<S>,
+        slot: &Slot<'a>,
+        recorded: Option<&'a str>,
+        context: Context<'_>,
+        policy: Policy<'a>,
+    ) -> Self {
+        let decide = |image: &'a str| (image, policy.rules.decide(image, slot.context(context), policy.health));
+        let is_routed = |(_, decision): &(&str, Decision<'_>)| matches!(decision, Decision::Route(_));
+        let as_written = decide(recorded.unwrap_or(slot.image));
+        // The record may be wrong, or a new rule may cover the old mirror.
+        let (original, decision) = if is_routed(&as_written) {
+            as_written
+        } else {
+            Some(decide(slot.image)).filter(is_routed).unwrap_or(as_written)
+        };
+
+        let mut options =
+            Self { original, from: decision.from(), candidates: Vec::new(), reason: None, lacking_secret: None };
+        match decision {
+            Decision::Route(route) => options.candidates = route.candidates,
+            Decision::Leave(reason) => {
+                options.reason = Some(reason);
+                // Its rule is gone, so a new Pod would get the original.
+                let may_return = matches!(reason, Reason::Kept | Reason::AlreadyMirrored)
+                    || (reason == Reason::NoRule && context.may_fall_back);
+                if may_return && original != slot.image {
+                    options.candidates.push(Candidate {
+                        image: original.into(),
+                        mirror: None,
+                        position: 0,
+                        is_down: false,
+                    });
+                }
+            }
+        }
+        options.candidates.retain(|candidate| {
+            let needed = candidate.mirror.and_then(|mirror| mirror.pull_secret.as_deref());
+            let lacking = needed.filter(|needed| !pod.pull_secrets().any(|name| name == *needed));
+            options.lacking_secret = options.lacking_secret.or(lacking);
+            lacking.is_none()
+        });
+        options
+    }
+
+    pub fn untried(&self, failed: &[String]) -> Option<&str> {
+        self.candidates.iter().find(|candidate| !failed.contains(&candidate.image)).map(|candidate| &*candidate.image)
+    }
+
+    /// The best candidate not yet tried, or else the first one written, where the container parks.
+    pub fn target(&self, failed: &[String]) -> Option<&str> {
+        let first_written = || self.candidates.iter().min_by_key(|candidate| candidate.position);
+        self.untried(failed).or_else(|| first_written().map(|candidate| &*candidate.image))
+    }
+
+    pub fn offers(&self, image: &str) -> bool {
+        self.candidates.iter().any(|candidate| candidate.image == image)
+    }
+}

@@ -1,0 +1,122 @@
+//! A review in, a patch or verdict out.
+
+mod annotations;
+mod enforce;
+pub mod healing;
+mod mutate;
+mod patch;
+pub mod pod;
+#[cfg(test)]
+mod properties;
+pub mod pull_failure;
+mod response;
+mod review;
+mod rules_check;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub use annotations::{FAILED_IMAGES, Records};
+pub use mutate::{Change, ChangeKind};
+pub use response::Response;
+pub use review::NotAReview;
+pub use rules_check::review_rules;
+
+use crate::rules::{Health, Reason, Rules};
+use review::Request;
+
+/// On a namespace it picks the [`Mode`]; on a Pod it can only say `skip`.
+pub const MODE_LABEL: &str = "mirrorhook.io/mode";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Rewrite,
+    Audit,
+    Enforce,
+    Skip,
+}
+
+impl Mode {
+    pub fn parse(label: &str) -> Option<Self> {
+        [Self::Rewrite, Self::Audit, Self::Enforce, Self::Skip].into_iter().find(|mode| mode.as_str() == label)
+    }
+
+    /// A mistyped label selects no webhook, so it amounts to `skip`.
+    pub fn of_namespace(label: Option<&str>, all_namespaces: bool) -> Self {
+        match label {
+            None if all_namespaces => Self::Rewrite,
+            _ => label.and_then(Self::parse).unwrap_or(Self::Skip),
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Rewrite => "rewrite",
+            Self::Audit => "audit",
+            Self::Enforce => "enforce",
+            Self::Skip => "skip",
+        }
+    }
+
+    pub fn rewrites(self) -> bool {
+        matches!(self, Self::Rewrite | Self::Enforce)
+    }
+}
+
+/// All that a decision about a Pod rests on, besides the Pod.
+#[derive(Clone, Copy)]
+pub struct Policy<'a> {
+    pub rules: &'a Rules,
+    pub health: &'a Health,
+    pub mode: Mode,
+}
+
+/// The answer to a review, with what the caller logs and counts.
+#[derive(Default)]
+pub struct Outcome<'a> {
+    pub response: Response<'a>,
+    pub namespace: wire::Text<'a>,
+    pub pod: wire::Text<'a>,
+    pub is_dry_run: bool,
+    pub changes: Vec<Change<'a>>,
+    pub skips: Vec<Reason>,
+}
+
+impl<'a> Outcome<'a> {
+    fn allow(request: &Request<'a>) -> Self {
+        Self {
+            response: Response::allow(request.uid.clone()),
+            namespace: request.namespace().cloned().unwrap_or_default(),
+            pod: request.pod_name().cloned().unwrap_or_default(),
+            is_dry_run: request.dry_run.unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+}
+
+/// Answers the mutating routes and `/audit`. It never denies.
+pub fn review_images<'a>(body: &'a [u8], policy: Option<Policy<'a>>) -> Result<Outcome<'a>, NotAReview> {
+    let request = Request::parse(body)?;
+    let mut outcome = Outcome::allow(&request);
+    let unchanged = |why: &str| format!("mirrorhook left this Pod unchanged: {why}");
+    match (request.pod_change(), policy) {
+        (Ok(None), _) => {}
+        (Err(why), _) => outcome.response.warnings.push(unchanged(why)),
+        (_, None) => outcome.response.warnings.push(unchanged("it has no valid rules")),
+        (Ok(Some(change)), Some(policy)) => mutate::mutate(&change, policy, &mut outcome),
+    }
+    Ok(outcome)
+}
+
+/// Answers `/validate`.
+pub fn review_enforcement<'a>(body: &'a [u8], rules: &Rules) -> Result<Outcome<'a>, NotAReview> {
+    let request = Request::parse(body)?;
+    let mut outcome = Outcome::allow(&request);
+    outcome.response.denial = match request.pod_change() {
+        _ if rules.paused => None,
+        Ok(None) => None,
+        Ok(Some(change)) => enforce::denial(&change, request.is_from_node(), rules),
+        Err(why) => Some(format!("mirrorhook cannot check this Pod's images: {why}")),
+    };
+    Ok(outcome)
+}

@@ -1,0 +1,246 @@
+//! The few parts of a Pod that we read, and where it keeps its images.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::Deref;
+
+use serde::Deserialize;
+
+pub use super::annotations::Annotations;
+use super::wire::{Bounded, string_map};
+use super::{MODE_LABEL, Mode, Policy};
+use crate::rules::{Context, Reason};
+
+/// Borrowed from the request in admission; a `String` wherever a Pod is kept.
+pub trait Str: Deref<Target = str> + Default {}
+impl<S: Deref<Target = str> + Default> Str for S {}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, bound = "S: Str + Deserialize<'de>")]
+pub struct Pod<S = String> {
+    pub kind: S,
+    pub metadata: Option<Metadata<S>>,
+    pub spec: Option<Spec<S>>,
+    pub status: Option<Status<S>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "S: Str + Deserialize<'de>")]
+pub struct Metadata<S = String> {
+    pub name: S,
+    pub generate_name: S,
+    pub namespace: S,
+    pub uid: S,
+    pub resource_version: S,
+    pub creation_timestamp: Option<S>,
+    pub deletion_timestamp: Option<S>,
+    #[serde(deserialize_with = "string_map::<_, S, _>")]
+    pub labels: Bounded<(S, S)>,
+    #[serde(deserialize_with = "string_map::<_, S, _>")]
+    pub annotations: Annotations<S>,
+    pub owner_references: Bounded<Named<S>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "S: Str + Deserialize<'de>")]
+pub struct Spec<S = String> {
+    pub containers: Bounded<Container<S>>,
+    pub init_containers: Bounded<Container<S>>,
+    pub ephemeral_containers: Bounded<Container<S>>,
+    pub volumes: Bounded<Volume<S>>,
+    pub image_pull_secrets: Bounded<Named<S>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "S: Str + Deserialize<'de>")]
+pub struct Container<S> {
+    pub name: S,
+    pub image: Option<S>,
+    pub image_pull_policy: Option<S>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, bound = "S: Str + Deserialize<'de>")]
+pub struct Volume<S> {
+    pub name: S,
+    pub image: Option<ImageVolume<S>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "S: Str + Deserialize<'de>")]
+pub struct ImageVolume<S> {
+    pub reference: Option<S>,
+    pub pull_policy: Option<S>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, bound = "S: Str + Deserialize<'de>")]
+pub struct Named<S> {
+    pub kind: S,
+    pub name: S,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "S: Str + Deserialize<'de>")]
+pub struct Status<S> {
+    pub container_statuses: Bounded<ContainerStatus<S>>,
+    pub init_container_statuses: Bounded<ContainerStatus<S>>,
+    pub ephemeral_container_statuses: Bounded<ContainerStatus<S>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, bound = "S: Str + Deserialize<'de>")]
+pub struct ContainerStatus<S> {
+    pub name: S,
+    pub state: Option<State<S>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, bound = "S: Str + Deserialize<'de>")]
+pub struct State<S> {
+    pub waiting: Option<Waiting<S>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, bound = "S: Str + Deserialize<'de>")]
+pub struct Waiting<S> {
+    pub reason: S,
+    pub message: S,
+}
+
+/// The lists of a Pod's spec that hold images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Container,
+    InitContainer,
+    EphemeralContainer,
+    Volume,
+}
+
+impl Place {
+    pub fn list_key(self) -> &'static str {
+        match self {
+            Self::Container => "containers",
+            Self::InitContainer => "initContainers",
+            Self::EphemeralContainer => "ephemeralContainers",
+            Self::Volume => "volumes",
+        }
+    }
+
+    /// Whether the API server lets the image change once the Pod exists.
+    pub fn is_movable(self) -> bool {
+        matches!(self, Self::Container | Self::InitContainer)
+    }
+}
+
+/// One image of a Pod.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot<'a> {
+    pub place: Place,
+    pub index: usize,
+    pub name: &'a str,
+    pub image: &'a str,
+    pub never_pulls: bool,
+}
+
+impl<'a> Slot<'a> {
+    /// Its name in our annotations.
+    pub fn key(&self) -> Cow<'a, str> {
+        if self.place == Place::Volume { format!("volume/{}", self.name).into() } else { self.name.into() }
+    }
+
+    pub fn pointer(&self) -> String {
+        let field = if self.place == Place::Volume { "image/reference" } else { "image" };
+        format!("/spec/{}/{}/{field}", self.place.list_key(), self.index)
+    }
+
+    /// Its Pod's context, narrowed to this image.
+    pub fn context<'c>(&self, pod: Context<'c>) -> Context<'c> {
+        Context { exemption: pod.exemption.or(self.never_pulls.then_some(Reason::PullPolicyNever)), ..pod }
+    }
+}
+
+impl<S: Str> Metadata<S> {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.iter().find(|(name, _)| **name == *key).map(|(_, value)| &**value)
+    }
+}
+
+impl<S: Str> Spec<S> {
+    fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
+        fn slot<'a, S: Str>(
+            at: (Place, usize),
+            name: &'a S,
+            image: Option<&'a S>,
+            policy: Option<&S>,
+        ) -> Option<Slot<'a>> {
+            let never_pulls = policy.is_some_and(|policy| &**policy == "Never");
+            Some(Slot { place: at.0, index: at.1, name, image: image?, never_pulls })
+        }
+        let lists = [
+            (Place::InitContainer, &self.init_containers),
+            (Place::Container, &self.containers),
+            (Place::EphemeralContainer, &self.ephemeral_containers),
+        ];
+        let containers = lists.into_iter().flat_map(|(place, list)| {
+            let items = list.iter().enumerate();
+            items.filter_map(move |(index, c)| {
+                slot((place, index), &c.name, c.image.as_ref(), c.image_pull_policy.as_ref())
+            })
+        });
+        let volumes = self.volumes.iter().enumerate().filter_map(|(index, volume)| {
+            let source = volume.image.as_ref()?;
+            slot((Place::Volume, index), &volume.name, source.reference.as_ref(), source.pull_policy.as_ref())
+        });
+        containers.chain(volumes)
+    }
+}
+
+impl<S: Str> Pod<S> {
+    pub fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
+        self.spec.iter().flat_map(Spec::slots)
+    }
+
+    pub fn images_by_name(&self) -> HashMap<(Place, &str), &str> {
+        self.slots().map(|slot| ((slot.place, slot.name), slot.image)).collect()
+    }
+
+    pub fn annotations(&self) -> Option<&Annotations<S>> {
+        self.metadata.as_ref().map(|metadata| &metadata.annotations)
+    }
+
+    pub fn pull_secrets(&self) -> impl Iterator<Item = &str> {
+        self.spec.iter().flat_map(|spec| spec.image_pull_secrets.iter()).map(|secret| &*secret.name)
+    }
+
+    /// Why each waiting container waits, by its name.
+    pub fn waiting(&self) -> impl Iterator<Item = (&str, &Waiting<S>)> {
+        let lists = self.status.iter().flat_map(|status| {
+            [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses]
+        });
+        lists.flat_map(|list| list.iter()).filter_map(|c| Some((&*c.name, c.state.as_ref()?.waiting.as_ref()?)))
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.annotations().is_some_and(|annotations| annotations.marks_static_pod)
+    }
+
+    /// Whether a list was too long to read whole.
+    pub fn is_cut(&self) -> bool {
+        self.metadata.as_ref().is_some_and(|metadata| metadata.labels.is_cut)
+            || self.spec.as_ref().is_some_and(|spec| {
+                [&spec.containers, &spec.init_containers, &spec.ephemeral_containers].iter().any(|list| list.is_cut)
+                    || spec.volumes.is_cut
+                    || spec.image_pull_secrets.is_cut
+            })
+    }
+
+    pub fn context<'a>(&self, namespace: &'a str, policy: Policy<'_>) -> Context<'a> {
+        let label = |key: &str| self.metadata.as_ref()?.label(key);
+        let is_skipped = || label(MODE_LABEL) == Some(Mode::Skip.as_str()) || policy.rules.skips_pod(&label);
+        let exemption = (policy.rules.context(namespace).exemption)
+            .or(self.is_static().then_some(Reason::StaticPod))
+            .or_else(|| is_skipped().then_some(Reason::PodSkipped));
+        Context { namespace, exemption, may_fall_back: policy.mode != Mode::Enforce }
+    }
+}

@@ -1,0 +1,130 @@
+//! The AdmissionReview request, read narrowly.
+
+use serde::Deserialize;
+
+use super::pod::Pod;
+use super::wire::{Bounded, Text};
+
+/// Says where a body went wrong and never what it held, which may be secret.
+#[derive(Debug, thiserror::Error)]
+pub enum NotAReview {
+    #[error("the body is not JSON (line {0}, column {1})")]
+    Syntax(usize, usize),
+    #[error("the body is not an AdmissionReview with a request.uid")]
+    Shape,
+}
+
+#[derive(Deserialize)]
+struct Review<R> {
+    request: R,
+}
+
+pub fn parse<'a, R: Deserialize<'a>>(body: &'a [u8]) -> Result<R, NotAReview> {
+    // Checking the whole body once is quicker than checking string by string.
+    let text = str::from_utf8(body).map_err(|error| NotAReview::Syntax(1, error.valid_up_to() + 1))?;
+    serde_json::from_str::<Review<R>>(text).map(|review| review.request).map_err(|error| {
+        if error.is_data() { NotAReview::Shape } else { NotAReview::Syntax(error.line(), error.column()) }
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Kind<'a> {
+    #[serde(borrow)]
+    group: Text<'a>,
+    #[serde(borrow)]
+    kind: Text<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct User<'a> {
+    #[serde(borrow)]
+    username: Text<'a>,
+    #[serde(borrow)]
+    groups: Bounded<Text<'a>>,
+}
+
+/// What is left to go on when the object is not shaped like a Pod.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    uid: Text<'a>,
+    #[serde(borrow)]
+    kind: Option<Kind<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "'de: 'a")]
+pub struct Request<'a> {
+    pub uid: Text<'a>,
+    kind: Option<Kind<'a>>,
+    sub_resource: Text<'a>,
+    namespace: Text<'a>,
+    operation: Text<'a>,
+    user_info: Option<User<'a>>,
+    pub dry_run: Option<bool>,
+    object: Option<Pod<Text<'a>>>,
+    old_object: Option<Pod<Text<'a>>>,
+    #[serde(skip)]
+    is_unreadable: bool,
+}
+
+/// A request that may bring new images into a Pod.
+pub struct PodChange<'p, 'a> {
+    pub namespace: &'p str,
+    pub new: &'p Pod<Text<'a>>,
+    /// `None` on CREATE.
+    pub old: Option<&'p Pod<Text<'a>>>,
+    pub is_ephemeral: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self, NotAReview> {
+        let request = parse::<Self>(body).or_else(|_| {
+            parse(body).map(|Envelope { uid, kind }| Self { uid, kind, is_unreadable: true, ..Self::default() })
+        })?;
+        if request.uid.is_empty() { Err(NotAReview::Shape) } else { Ok(request) }
+    }
+
+    pub fn namespace(&self) -> Option<&Text<'a>> {
+        let in_object = || Some(&self.object.as_ref()?.metadata.as_ref()?.namespace);
+        Some(&self.namespace).filter(|namespace| !namespace.is_empty()).or_else(in_object)
+    }
+
+    /// A controller's Pod has only a `generateName` at this stage.
+    pub fn pod_name(&self) -> Option<&Text<'a>> {
+        let metadata = self.object.as_ref()?.metadata.as_ref()?;
+        Some(if metadata.name.is_empty() { &metadata.generate_name } else { &metadata.name })
+    }
+
+    pub fn is_from_node(&self) -> bool {
+        self.user_info.as_ref().is_some_and(|user| {
+            user.username.starts_with("system:node:") && user.groups.iter().any(|group| &**group == "system:nodes")
+        })
+    }
+
+    /// `None` when the request is none of our business; an error when it is and cannot be read.
+    pub fn pod_change(&self) -> Result<Option<PodChange<'_, 'a>>, &'static str> {
+        let is_pod = match &self.kind {
+            Some(kind) => kind.group.is_empty() && &*kind.kind == "Pod",
+            None => self.object.as_ref().is_some_and(|object| &*object.kind == "Pod"),
+        };
+        if is_pod && self.is_unreadable {
+            return Err("it is not shaped like a Pod");
+        }
+        let is_ephemeral = &*self.sub_resource == "ephemeralcontainers";
+        let is_ours = is_pod && (is_ephemeral || self.sub_resource.is_empty());
+        let Some(new) = self.object.as_ref().filter(|_| is_ours) else { return Ok(None) };
+        let old = match &*self.operation {
+            "CREATE" if !is_ephemeral => None,
+            "UPDATE" => Some(self.old_object.as_ref().ok_or("the update has no oldObject")?),
+            _ => return Ok(None),
+        };
+        if new.is_cut() {
+            return Err("one of its lists has more than 10000 items");
+        }
+        Ok(Some(PodChange { namespace: self.namespace().map_or("", |namespace| namespace), new, old, is_ephemeral }))
+    }
+}

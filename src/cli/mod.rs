@@ -1,0 +1,80 @@
+//! The command line: one file to a command.
+
+mod check;
+mod explain;
+mod options;
+mod output;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Points Kubernetes Pods at a registry mirror, and gets Pods that cannot pull running again.
+#[derive(Parser)]
+#[command(name = "mirrorhook", version, after_help = "Exit status: 0 fine, 1 found a problem, 2 could not run.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the webhook
+    Serve(serve::Serve),
+    /// Show what happens to each image, and why
+    Explain(explain::Explain),
+    /// Validate rules
+    Check(check::Check),
+    /// Print the JSON Schema of the rules
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command that could run came out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Fine,
+    Problem,
+}
+
+impl Verdict {
+    fn problem_if(has_problem: bool) -> Self {
+        if has_problem { Self::Problem } else { Self::Fine }
+    }
+}
+
+/// Runs the `mirrorhook` command with this process's arguments.
+pub fn run() -> ExitCode {
+    // It fails only if a provider is there already.
+    let _ = crate::cluster::certificates::pki::crypto_provider().install_default();
+    let result = match Cli::parse().command {
+        Command::Serve(command) => block_on(command.run()),
+        Command::Explain(command) => block_on(command.run()),
+        Command::Check(command) => block_on(command.run()),
+        Command::Schema => output::json(&crate::rules::json_schema()).map(|()| Verdict::Fine),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mirrorhook", &mut script);
+            output::print(script).map(|()| Verdict::Fine)
+        }
+    };
+    match result {
+        Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(Verdict::Problem) => ExitCode::from(1),
+        Err(error) => {
+            output::note(&format!("mirrorhook: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// One thread answers more reviews than an API server can send, and costs the least memory.
+fn block_on(command: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,80 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+
+use crate::cluster::Api;
+use crate::cluster::installation;
+use crate::rules::{Rules, RulesError};
+use crate::server::files;
+
+#[derive(clap::Args)]
+pub struct RulesSource {
+    /// The rules, or a ConfigMap that holds them
+    #[arg(long, value_name = "FILE", conflicts_with = "mirror")]
+    pub rules: Option<PathBuf>,
+    /// Shorthand for rules that send each big public registry R to MIRROR/R
+    #[arg(long)]
+    pub mirror: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ClusterAccess {
+    /// The kubeconfig context
+    #[arg(long)]
+    context: Option<String>,
+    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl ClusterAccess {
+    pub async fn connect(&self) -> anyhow::Result<Api> {
+        Api::connect(self.kubeconfig.as_deref(), self.context.clone()).await
+    }
+}
+
+/// Rules that could be read, valid or not, and the name to report them by.
+pub struct Read {
+    pub name: String,
+    pub rules: Result<Rules, RulesError>,
+}
+
+impl Read {
+    pub fn valid(self) -> anyhow::Result<Rules> {
+        self.rules.context(self.name)
+    }
+}
+
+impl RulesSource {
+    /// `None` when neither flag is given.
+    pub fn given(&self) -> anyhow::Result<Option<Read>> {
+        Ok(match (&self.rules, &self.mirror) {
+            (Some(path), _) => {
+                let bytes =
+                    files::read(if path == "-" { "/dev/stdin".as_ref() } else { path }).map_err(|why| anyhow!(why))?;
+                Some(Read { name: path.display().to_string(), rules: Rules::from_file(&bytes) })
+            }
+            (None, Some(mirror)) => Some(Read { name: "--mirror".into(), rules: Rules::from_mirror(mirror) }),
+            (None, None) => None,
+        })
+    }
+
+    pub async fn given_or_installed(&self, cluster: &ClusterAccess) -> anyhow::Result<Read> {
+        if let Some(read) = self.given()? {
+            return Ok(read);
+        }
+        let installed = async { installation::rules(&cluster.connect().await?).await };
+        let (name, rules) =
+            installed.await.context("give --rules FILE or --mirror MIRROR; the installed rules cannot be read")?;
+        Ok(Read { name, rules })
+    }
+}
+
+/// A namespace's name goes into request paths.
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_valid =
+        (1..=63).contains(&text.len()) && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    is_valid.then(|| text.into()).ok_or("a namespace has only a-z, 0-9 and -")
+}

@@ -1,0 +1,199 @@
+//! `mirrorhook serve`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use k8s_openapi::jiff::SignedDuration;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::info;
+
+use super::Verdict;
+use super::options::{self, RulesSource};
+use crate::cluster::certificates::pki::Identity;
+use crate::cluster::certificates::secret::Lifetimes;
+use crate::cluster::healer::Healer;
+use crate::cluster::{self, Api, certificates};
+use crate::registry::probe;
+use crate::rules::Rules;
+use crate::server::drain::Signals;
+use crate::server::{self, Address, State, files, logs};
+
+const CLUSTER: &str = "In a cluster (the chart sets these)";
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Where to take reviews, over TLS: PORT or IP:PORT
+    #[arg(long, value_name = "ADDR", default_value = "10250")]
+    listen: Address,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "9090")]
+    admin_listen: Address,
+    #[command(flatten)]
+    source: RulesSource,
+    /// A PEM certificate chain, reloaded when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Probe no mirror, and count all as up
+    #[arg(long)]
+    no_probe: bool,
+    /// After SIGTERM, stop once no review has come for this long
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration)]
+    drain: Duration,
+    /// error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+
+    /// Our own namespace [default: that of the Pod or the context]
+    #[arg(long, help_heading = CLUSTER, value_parser = options::namespace)]
+    namespace: Option<String>,
+    /// This Pod, whose endpoint must be withdrawn before it stops
+    #[arg(long, help_heading = CLUSTER, value_name = "NAME", env = "POD_NAME")]
+    pod: Option<String>,
+    /// The ConfigMap with the rules
+    #[arg(long, help_heading = CLUSTER, value_name = "NAME", default_value = cluster::NAME)]
+    config_map: String,
+    /// Serve the certificate in this Secret, and make none
+    #[arg(long, help_heading = CLUSTER, value_name = "NAME")]
+    tls_secret: Option<String>,
+    /// The lifetime of the certificates that we make
+    #[arg(long, help_heading = CLUSTER, value_name = "DURATION", default_value = "8760h", value_parser = lifetime)]
+    certificate_lifetime: i64,
+    /// The lifetime of the CAs that we make
+    #[arg(long, help_heading = CLUSTER, value_name = "DURATION", default_value = "87600h", value_parser = lifetime)]
+    ca_lifetime: i64,
+    /// Leave stuck Pods alone
+    #[arg(long, help_heading = CLUSTER)]
+    no_heal: bool,
+    /// Count an unlabelled namespace as `rewrite`
+    #[arg(long, help_heading = CLUSTER)]
+    all_namespaces: bool,
+    /// Heal and copy Secrets only in namespaces with these labels
+    #[arg(long, help_heading = CLUSTER, value_name = "SELECTOR")]
+    namespace_selector: Option<String>,
+    /// Heal only Pods with these labels
+    #[arg(long, help_heading = CLUSTER, value_name = "SELECTOR")]
+    pod_selector: Option<String>,
+    /// Copy this pull Secret into opted-in namespaces; may be repeated
+    #[arg(long, help_heading = CLUSTER, value_name = "NAME")]
+    copy_pull_secret: Vec<String>,
+}
+
+fn duration(text: &str) -> anyhow::Result<Duration> {
+    Ok(text.parse::<SignedDuration>().ok().context("expected a duration such as 30s or 24h")?.try_into()?)
+}
+
+fn lifetime(text: &str) -> anyhow::Result<i64> {
+    let seconds = i64::try_from(duration(text)?.as_secs())?;
+    anyhow::ensure!((15..=876_000 * 3600).contains(&seconds), "expected 15s to 876000h");
+    Ok(seconds)
+}
+
+/// Each runs for good. One that ends takes the process with it, so that nothing stops in silence.
+#[derive(Default)]
+struct Tasks(JoinSet<String>);
+
+impl Tasks {
+    fn spawn(&mut self, name: &'static str, task: impl Future<Output: std::fmt::Debug> + Send + 'static) {
+        self.0.spawn(async move {
+            let result = task.await;
+            format!("{name} stopped: {result:?}")
+        });
+    }
+}
+
+impl Serve {
+    pub async fn run(self) -> anyhow::Result<Verdict> {
+        let signals = Signals::install()?;
+        let state = Arc::new(State::new()?);
+        let _logs = logs::init(self.log_level, state.metrics.dropped_log_lines.clone())?;
+        let (webhook, admin) = (server::bind(self.listen).await?, server::bind(self.admin_listen).await?);
+        let mut tasks = Tasks::default();
+
+        let mut withdrawn = None;
+        if let Some(path) = &self.source.rules {
+            files::follow_rules(path.clone(), state.clone())?;
+        } else if let Some(mirror) = &self.source.mirror {
+            state.offer_rules(Ok(Rules::from_mirror(mirror).context("--mirror")?));
+        } else {
+            let api = Api::connect(None, None).await.context("without --rules or --mirror, serve needs a cluster")?;
+            let namespace = self.namespace.clone().unwrap_or_else(|| api.namespace().into());
+            self.start_cluster_tasks(&api, &namespace, &state, &mut tasks);
+            withdrawn = self.pod.clone().map(|pod| cluster::endpoint::withdrawn(api, namespace, pod));
+        }
+        if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
+            files::follow_certificate([certificate.clone(), key.clone()], state.clone())?;
+        } else if self.source.rules.is_some() || self.source.mirror.is_some() {
+            let identity = Identity::throwaway(&["localhost", "127.0.0.1", "::1"], self.ca_lifetime)?;
+            drop(state.certificate.send_replace(Ok(identity)));
+        }
+        if !self.no_probe {
+            tasks.spawn(
+                "probing",
+                probe::run(state.rules.subscribe(), state.health.clone(), state.metrics.mirror_up.clone()),
+            );
+        }
+
+        info!(version = crate::VERSION, webhook = %webhook.local_addr()?, admin = %admin.local_addr()?, "listening");
+        let (drain, quiet) = (state.drain.clone(), self.drain);
+        let withdrawn = async { futures_util::future::OptionFuture::from(withdrawn).await.unwrap_or_default() };
+        tokio::spawn(async move { drain.run(signals, withdrawn, quiet).await });
+        tokio::select! {
+            served = server::serve(state, webhook, admin) => served?,
+            Some(ended) = tasks.0.join_next() => bail!("{}", ended?),
+        }
+        info!("stopped");
+        Ok(Verdict::Fine)
+    }
+
+    fn start_cluster_tasks(&self, api: &Api, namespace: &str, state: &Arc<State>, tasks: &mut Tasks) {
+        let receiver = state.clone();
+        let offer = move |rules| receiver.offer_rules(rules);
+        tasks.spawn(
+            "the rules watch",
+            cluster::rules::follow(api.clone(), namespace.into(), self.config_map.clone(), offer),
+        );
+
+        if self.tls_cert.is_none() {
+            let lifetimes = Lifetimes { certificate: self.certificate_lifetime, authority: self.ca_lifetime };
+            let settings = certificates::Settings {
+                namespace: namespace.into(),
+                secret: self.tls_secret.clone().unwrap_or_else(|| certificates::SECRET.into()),
+                lifetimes: self.tls_secret.is_none().then_some(lifetimes),
+            };
+            tasks.spawn("certificate care", certificates::keep(api.clone(), settings, state.certificate.clone()));
+        }
+
+        let (publish, namespaces) = watch::channel(None);
+        if !self.no_heal || !self.copy_pull_secret.is_empty() {
+            let selector = self.namespace_selector.clone();
+            tasks.spawn(
+                "the namespace watch",
+                cluster::namespaces::follow(api.clone(), selector, self.all_namespaces, publish),
+            );
+        }
+        for name in &self.copy_pull_secret {
+            tasks.spawn(
+                "Secret copying",
+                cluster::pull_secrets::copy(api.clone(), namespace.into(), name.clone(), namespaces.clone()),
+            );
+        }
+        if !self.no_heal {
+            let healer = Healer {
+                api: api.clone(),
+                pod_selector: self.pod_selector.clone(),
+                rules: state.rules.subscribe(),
+                health: state.health.subscribe(),
+                namespaces,
+                heals: state.metrics.heals.clone(),
+                stuck: state.metrics.stuck.clone(),
+            };
+            tasks.spawn("the healer", healer.run());
+        }
+    }
+}

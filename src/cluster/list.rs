@@ -1,0 +1,127 @@
+//! Lists that hold one object's JSON at a time, however large the cluster or its Pods.
+
+use std::fmt;
+use std::io::BufReader;
+use std::time::Duration;
+
+use futures_util::AsyncBufReadExt;
+use kube::api::ListParams;
+use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+use tokio::time::timeout;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::api::{Api, ApiError, Collection};
+
+const PAGE_SIZE: u32 = 500;
+/// Small control planes really do take two minutes.
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(180);
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Keeps what is wanted of an object's JSON, or nothing.
+pub type Pick<T> = fn(&str) -> Option<T>;
+
+pub fn whole<T: DeserializeOwned>(json: &str) -> Option<T> {
+    serde_json::from_str(json).ok()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    #[serde(rename = "continue")]
+    next: Option<String>,
+}
+
+impl Api {
+    pub async fn list<T: Send + 'static>(&self, from: &Collection, pick: Pick<T>) -> Result<Vec<T>, ApiError> {
+        Ok(self.list_versioned(from, pick).await?.0)
+    }
+
+    /// Also returns the version to watch from.
+    pub(super) async fn list_versioned<T: Send + 'static>(
+        &self,
+        from: &Collection,
+        pick: impl Fn(&str) -> Option<T> + Copy + Send + 'static,
+    ) -> Result<(Vec<T>, String), ApiError> {
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        (params.field_selector, params.label_selector) = (from.fields.clone(), from.labels.clone());
+        let mut items = Vec::new();
+        loop {
+            let request = from.request().list(&params).map_err(|error| ApiError::transport(&error))?;
+            let body = timeout(FIRST_BYTE_TIMEOUT, self.client.request_stream(request)).await;
+            let chunks = futures_util::stream::try_unfold(
+                Box::pin(body.map_err(|_| ApiError::timed_out())??),
+                |mut body| async {
+                    let chunk = bytes::Bytes::copy_from_slice(timeout(CHUNK_TIMEOUT, body.fill_buf()).await??);
+                    body.consume_unpin(chunk.len());
+                    std::io::Result::Ok((!chunk.is_empty()).then_some((chunk, body)))
+                },
+            );
+            let reader = BufReader::new(SyncIoBridge::new(StreamReader::new(Box::pin(chunks))));
+            let page = tokio::task::spawn_blocking(move || {
+                let page = Page(&mut |json| items.extend(pick(json)));
+                serde_json::Deserializer::from_reader(reader).deserialize_map(page).map(|metadata| (items, metadata))
+            });
+            let metadata;
+            (items, metadata) = (page.await.map_err(|error| ApiError::transport(&error))?)
+                .map_err(|error| ApiError::transport(&error))?;
+            params.continue_token = metadata.next.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok((items, metadata.resource_version));
+            }
+        }
+    }
+}
+
+struct Page<'a>(&'a mut dyn FnMut(&str));
+
+impl<'de> Visitor<'de> for Page<'_> {
+    type Value = PageMetadata;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of objects")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<PageMetadata, A::Error> {
+        let mut metadata = PageMetadata::default();
+        while let Some(field) = fields.next_key::<String>()? {
+            match &*field {
+                "metadata" => metadata = fields.next_value()?,
+                "items" => fields.next_value_seed(Items(self.0))?,
+                _ => drop(fields.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(metadata)
+    }
+}
+
+struct Items<'a>(&'a mut dyn FnMut(&str));
+
+impl<'de> DeserializeSeed<'de> for Items<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Items<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array of objects")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element::<Box<RawValue>>()? {
+            (self.0)(item.get());
+        }
+        Ok(())
+    }
+}

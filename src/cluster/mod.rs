@@ -1,0 +1,18 @@
+//! All that talks to the API server.
+
+pub mod api;
+pub mod certificates;
+pub mod endpoint;
+mod events;
+pub mod healer;
+pub mod installation;
+pub mod list;
+pub mod namespaces;
+pub mod pull_secrets;
+pub mod rules;
+mod watch;
+
+pub use api::{Api, Collection};
+
+/// The name of our Deployment, Service and webhook configurations.
+pub const NAME: &str = "mirrorhook";

@@ -1,0 +1,132 @@
+//! Finds out in the background which mirrors answer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use prometheus::IntGaugeVec;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::{info, warn};
+
+use crate::rules::{Health, Rules};
+
+const INTERVAL: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// Results in a row that it takes to change a mirror's state.
+const HYSTERESIS: u8 = 2;
+const MAX_HOSTS: usize = 64;
+
+#[derive(Clone, Copy, Default)]
+struct State {
+    is_down: bool,
+    dissent: u8,
+}
+
+impl State {
+    /// Whether this result changes the state.
+    fn note(&mut self, is_down: bool) -> bool {
+        self.dissent = if is_down == self.is_down { 0 } else { self.dissent + 1 };
+        let flips = self.dissent >= HYSTERESIS;
+        if flips {
+            *self = Self { is_down, dissent: 0 };
+        }
+        flips
+    }
+}
+
+pub async fn run(
+    mut rules: watch::Receiver<Option<Arc<Rules>>>,
+    health: watch::Sender<Arc<Health>>,
+    up: IntGaugeVec,
+) -> anyhow::Result<()> {
+    // A probe sends no login and trusts no answer, and the nodes may know a CA that we do not.
+    // Each one connects afresh, as a pull would.
+    let client = reqwest::Client::builder()
+        .tls_danger_accept_invalid_certs(true)
+        .redirect(reqwest::redirect::Policy::none())
+        .pool_max_idle_per_host(0)
+        .user_agent(super::USER_AGENT)
+        .build()?;
+    let mut states: BTreeMap<String, State> = BTreeMap::new();
+    let mut recoveries = 0;
+    rules.wait_for(Option::is_some).await?;
+    rules.mark_changed();
+    loop {
+        let started = Instant::now();
+        if rules.has_changed()? {
+            let hosts = rules.borrow_and_update().as_deref().map(hosts_to_probe).unwrap_or_default();
+            let mut earlier = std::mem::take(&mut states);
+            states.extend(hosts.into_iter().map(|host| (host.clone(), earlier.remove(&host).unwrap_or_default())));
+            earlier.keys().for_each(|host| drop(up.remove_label_values(&[host])));
+        }
+        let results = join_all(states.keys().map(|host| probe(&client, host))).await;
+        for ((registry, state), result) in states.iter_mut().zip(results) {
+            match (state.note(result.is_err()), result) {
+                (false, _) => {}
+                (true, Err(why)) => warn!(registry, why, "mirror is down, and now ranks last"),
+                (true, Ok(())) => {
+                    info!(registry, "mirror is up again");
+                    recoveries += 1;
+                }
+            }
+        }
+        let down = states.iter().filter(|(_, state)| state.is_down).map(|(host, _)| host.clone()).collect();
+        let latest = Arc::new(Health { down, recoveries });
+        health.send_if_modified(|known| std::mem::replace(known, latest.clone()) != latest);
+        states.iter().for_each(|(host, state)| up.with_label_values(&[host]).set((!state.is_down).into()));
+        sleep_until(started + INTERVAL).await;
+    }
+}
+
+fn hosts_to_probe(rules: &Rules) -> Vec<String> {
+    let mut hosts = rules.registries.iter().filter(|(_, registry)| registry.probe).map(|(host, _)| host.clone());
+    let chosen = hosts.by_ref().take(MAX_HOSTS).collect();
+    if let Some(first) = hosts.next() {
+        warn!(first, "only {MAX_HOSTS} mirrors are probed; the rest count as up");
+    }
+    chosen
+}
+
+async fn probe(client: &reqwest::Client, host: &str) -> Result<(), String> {
+    let host = super::endpoint(host);
+    let get = |scheme: &str| client.get(format!("{scheme}://{host}/v2/")).send();
+    let status = async {
+        match get("https").await {
+            // A redirect from plain HTTP only leads back to what has just failed.
+            Err(error) if error.is_connect() => match get("http").await {
+                Ok(response) if !response.status().is_redirection() => Ok(response.status()),
+                _ => Err(error),
+            },
+            other => other.map(|response| response.status()),
+        }
+    };
+    match timeout(TIMEOUT, status).await {
+        Ok(Ok(status)) if status.is_server_error() => Err(status.to_string()),
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(error)) => Err(anyhow::Error::from(error).root_cause().to_string()),
+        Err(_) => Err("no answer in time".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_odd_result_changes_nothing() {
+        let mut state = State::default();
+        let seen = [true, false, true, true, false, true, false, false].map(|is_down| {
+            state.note(is_down);
+            state.is_down
+        });
+        assert_eq!(seen, [false, false, false, true, true, true, true, false]);
+    }
+
+    #[test]
+    fn loopback_and_opted_out_hosts_are_not_probed() {
+        let rules = "rules: [{from: q.io, to: [a.io/x, b.io, 'localhost:5000', '127.0.0.1:1']}]\nregistries: {b.io: {probe: false}}";
+        assert_eq!(hosts_to_probe(&Rules::parse(rules).unwrap()), ["a.io"]);
+    }
+}

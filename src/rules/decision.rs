@@ -1,0 +1,213 @@
+//! The one decision: where an image goes, or why it stays.
+
+use super::error::Origin;
+use super::{Entry, Health, Mirror, Rules};
+use crate::image::{MAX_NAME, Reference};
+
+/// Istio replaces this image name after we have run.
+const PLACEHOLDER: &str = "auto";
+
+/// Why an image is left alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    NoRule,
+    Kept,
+    AlreadyMirrored,
+    InvalidReference,
+    InvalidResult,
+    PullPolicyNever,
+    Placeholder,
+    StaticPod,
+    PodSkipped,
+    Paused,
+    Fallback,
+}
+
+impl Reason {
+    pub const ALL: [Self; 11] = [
+        Self::NoRule,
+        Self::Kept,
+        Self::AlreadyMirrored,
+        Self::InvalidReference,
+        Self::InvalidResult,
+        Self::PullPolicyNever,
+        Self::Placeholder,
+        Self::StaticPod,
+        Self::PodSkipped,
+        Self::Paused,
+        Self::Fallback,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        self.words().0
+    }
+
+    pub fn explanation(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::NoRule => ("no-rule", "no rule matches it"),
+            Self::Kept => ("kept", "a rule keeps it"),
+            Self::AlreadyMirrored => ("already-mirrored", "it is on a mirror already"),
+            Self::InvalidReference => ("invalid-reference", "it is not a valid image reference"),
+            Self::InvalidResult => ("invalid-result", "its rule would not give a valid image name"),
+            Self::PullPolicyNever => ("pull-policy-never", "its imagePullPolicy is Never"),
+            Self::Placeholder => ("placeholder", "it is a placeholder that Istio fills in"),
+            Self::StaticPod => ("static-pod", "it belongs to a static Pod"),
+            Self::PodSkipped => ("pod-skipped", "a label on its Pod turns rewriting off"),
+            Self::Paused => ("paused", "the rules are paused"),
+            Self::Fallback => ("fallback", "its mirrors are down and its rule falls back"),
+        }
+    }
+}
+
+/// What the decision knows of an image's Pod.
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'a> {
+    pub namespace: &'a str,
+    /// Set when something other than the image itself rules out a rewrite.
+    pub exemption: Option<Reason>,
+    /// False under `enforce`.
+    pub may_fall_back: bool,
+}
+
+impl<'a> Context<'a> {
+    /// For asking what the rules say of an image, whatever its Pod and even while paused.
+    pub fn plain(namespace: &'a str) -> Self {
+        Self { namespace, exemption: None, may_fall_back: true }
+    }
+}
+
+#[derive(Debug)]
+pub enum Decision<'r> {
+    Route(Route<'r>),
+    Leave(Reason),
+}
+
+#[derive(Debug)]
+pub struct Route<'r> {
+    pub from: &'r str,
+    /// Best first. At least one is a mirror.
+    pub candidates: Vec<Candidate<'r>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Candidate<'r> {
+    pub image: String,
+    /// `None` for the original image.
+    pub mirror: Option<&'r Mirror>,
+    /// Its place in the rule as written.
+    pub position: usize,
+    pub is_down: bool,
+}
+
+impl<'r> Decision<'r> {
+    /// The image and mirror that a new container gets.
+    pub fn choice(&self) -> Result<(&str, &'r Mirror), Reason> {
+        match self.candidates().first() {
+            Some(Candidate { image, mirror: Some(mirror), .. }) => Ok((image, mirror)),
+            _ => Err(if let Self::Leave(reason) = self { *reason } else { Reason::Fallback }),
+        }
+    }
+
+    pub fn candidates(&self) -> &[Candidate<'r>] {
+        match self {
+            Self::Route(route) => &route.candidates,
+            Self::Leave(_) => &[],
+        }
+    }
+
+    pub fn from(&self) -> Option<&'r str> {
+        match self {
+            Self::Route(route) => Some(route.from),
+            Self::Leave(_) => None,
+        }
+    }
+}
+
+impl Rules {
+    /// The context of an ordinary Pod.
+    pub fn context<'a>(&self, namespace: &'a str) -> Context<'a> {
+        Context { exemption: self.paused.then_some(Reason::Paused), ..Context::plain(namespace) }
+    }
+
+    pub fn skips_pod<'a>(&self, label: &impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.skip_pods.iter().any(|selector| selector.matches(label))
+    }
+
+    pub fn decide(&self, image: &str, context: Context<'_>, health: &Health) -> Decision<'_> {
+        self.route(image, context, health).map_or_else(Decision::Leave, Decision::Route)
+    }
+
+    /// Whether `enforce` lets an image in: it must be under a `to` or a `keep`.
+    pub fn permits(&self, image: &str, namespace: &str) -> bool {
+        let decision = self.decide(image, Context::plain(namespace), &Health::default());
+        matches!(decision, Decision::Leave(Reason::Kept | Reason::AlreadyMirrored))
+    }
+
+    fn route(&self, image: &str, context: Context<'_>, health: &Health) -> Result<Route<'_>, Reason> {
+        context.exemption.map_or(Ok(()), Err)?;
+        if image == PLACEHOLDER {
+            return Err(Reason::Placeholder);
+        }
+        let reference = Reference::parse(image).map_err(|_| Reason::InvalidReference)?;
+        let name = reference.name();
+        let (entry, rest) = self.most_specific(&name, context.namespace)?;
+        let rest = match rest.strip_prefix('/') {
+            Some(path) if entry.rule.flatten => ["/", &path.replace('/', "__")].concat().into(),
+            _ => rest,
+        };
+
+        let mut candidates = Vec::with_capacity(entry.rule.mirrors.len() + 1);
+        for (position, mirror) in entry.rule.mirrors.iter().enumerate() {
+            let image = [&mirror.prefix.text, &*rest, reference.version].concat();
+            // Without a host of its own, `mirror.test:3.9` would name an image on Docker Hub.
+            let is_sound =
+                |image: Reference<'_>| image.host.is_some_and(|host| host.len() + image.path.len() < MAX_NAME);
+            if Reference::parse(&image).is_ok_and(is_sound) {
+                let is_down = health.down.contains(&mirror.prefix.registry);
+                candidates.push(Candidate { image, mirror: Some(mirror), position, is_down });
+            }
+        }
+        if candidates.is_empty() {
+            return Err(Reason::InvalidResult);
+        }
+        if entry.rule.fallback && context.may_fall_back {
+            candidates.push(Candidate { image: image.into(), mirror: None, position: usize::MAX, is_down: false });
+        }
+        candidates.sort_by_key(|candidate| candidate.is_down);
+        Ok(Route { from: &entry.from, candidates })
+    }
+
+    /// The rewriting rule for a canonical name, and the path that goes after its `to`.
+    fn most_specific<'n>(&self, name: &'n str, namespace: &str) -> Result<(&Entry, std::borrow::Cow<'n, str>), Reason> {
+        let entry_at = |from: &str| -> Option<Result<&Entry, Reason>> {
+            let source = self.sources.get(from)?;
+            if source.is_mirror {
+                return Some(Err(Reason::AlreadyMirrored));
+            }
+            let entry = source.rules.get(namespace)?;
+            Some(match entry.rule.origin {
+                _ if !entry.rule.mirrors.is_empty() => Ok(entry),
+                Origin::Shorthand(_) => Err(Reason::AlreadyMirrored),
+                _ => Err(Reason::Kept),
+            })
+        };
+        if let Some((from, entry)) = ancestors(name).find_map(|from| Some((from, entry_at(from)?))) {
+            return Ok((entry?, name.strip_prefix(from).unwrap_or_default().into()));
+        }
+        let host = name.split('/').next().unwrap_or_default();
+        // No `from` is longer than a name, and a host in a Pod may be any length.
+        let suffixes = host.match_indices('.').filter_map(|(dot, _)| host.get(dot..)).filter(|s| s.len() < MAX_NAME);
+        let entry =
+            suffixes.chain([""]).find_map(|suffix| entry_at(&["*", suffix].concat())).ok_or(Reason::NoRule)??;
+        Ok((entry, ["/", &name.replacen(':', "-", 1)].concat().into()))
+    }
+}
+
+/// `a/b/c`, `a/b`, `a`.
+pub fn ancestors(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| Some(name.rsplit_once('/')?.0))
+}

@@ -1,0 +1,186 @@
+//! Accepts connections, and bounds their number, their memory and their patience.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::pin;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::service::{Service, service_fn};
+use hyper::{Request, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, warn};
+
+use super::drain::Drain;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_HEADERS_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server drops its idle connections after 90 s. Closing first would race with its next call.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_secs(3);
+const BUFFER_BYTES: u32 = 16 << 10;
+
+/// An IP address and port, or a port on every address.
+#[derive(Clone, Copy, Debug)]
+pub enum Address {
+    Exact(SocketAddr),
+    Any(u16),
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let port = text.strip_prefix(':').unwrap_or(text).parse().map(Self::Any);
+        let exact = || text.replace("localhost:", "127.0.0.1:").parse().map(Self::Exact);
+        port.or_else(|_| exact()).map_err(|_| "expected PORT or IP:PORT")
+    }
+}
+
+pub async fn bind(address: Address) -> anyhow::Result<TcpListener> {
+    let (port, bound) = match address {
+        Address::Exact(address) => (address.port(), TcpListener::bind(address).await),
+        Address::Any(port) => {
+            let families = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+            (port, TcpListener::bind::<&[SocketAddr]>(&families).await)
+        }
+    };
+    bound.map_err(|error| anyhow::anyhow!("cannot listen on port {port}: {error}"))
+}
+
+pub struct Port {
+    pub listener: TcpListener,
+    pub routes: Router,
+    pub tls: Option<TlsAcceptor>,
+    pub capacity: usize,
+}
+
+struct Activity {
+    opened: Instant,
+    /// Microseconds from `opened` to the latest request, or 0 before the first.
+    last_request: AtomicU64,
+}
+
+impl Activity {
+    fn touch(&self) {
+        self.last_request.store(self.opened.elapsed().as_micros().try_into().unwrap_or(0).max(1), Ordering::Relaxed);
+    }
+
+    fn latest(&self) -> Instant {
+        self.opened + Duration::from_micros(self.last_request.load(Ordering::Relaxed))
+    }
+
+    async fn expired(&self) {
+        let deadline =
+            || self.latest() + if self.latest() == self.opened { FIRST_HEADERS_TIMEOUT } else { IDLE_TIMEOUT };
+        while deadline() > Instant::now() {
+            sleep_until(deadline()).await;
+        }
+    }
+}
+
+impl Port {
+    pub async fn serve(self, drain: Arc<Drain>) {
+        let mut tasks = JoinSet::new();
+        let mut open: HashMap<tokio::task::Id, (Arc<Activity>, AbortHandle)> = HashMap::new();
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                () = drain.stop.cancelled() => break,
+                Some(ended) = tasks.join_next_with_id() => {
+                    open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                    continue;
+                }
+                accepted = self.listener.accept() => accepted,
+            };
+            // Refusing the newcomer would let idle clients lock the API server out.
+            if open.len() >= self.capacity || accepted.is_err() {
+                let stalest = open.iter().min_by_key(|(_, (activity, _))| activity.latest()).map(|(id, _)| *id);
+                stalest.and_then(|id| open.remove(&id)).inspect(|(_, task)| task.abort());
+            }
+            match accepted {
+                Ok((stream, _)) => {
+                    let activity = Arc::new(Activity { opened: Instant::now(), last_request: 0.into() });
+                    let connection =
+                        Connection { routes: self.routes.clone(), activity: activity.clone(), drain: drain.clone() };
+                    let task = tasks.spawn(connection.open(stream, self.tls.clone()));
+                    open.insert(task.id(), (activity, task));
+                }
+                Err(error) => {
+                    warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(20)).await;
+                }
+            }
+        }
+        drop(self.listener);
+        let _ = timeout(LAST_ANSWERS_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;
+    }
+}
+
+struct Connection {
+    routes: Router,
+    activity: Arc<Activity>,
+    drain: Arc<Drain>,
+}
+
+impl Connection {
+    async fn open(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = tls else { return self.serve(stream).await };
+        match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+            Ok(Ok(stream)) => self.serve(stream).await,
+            Ok(Err(error)) => debug!(%error, "TLS handshake failed"),
+            Err(_) => debug!("TLS handshake timed out"),
+        }
+    }
+
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let routes = TowerToHyperService::new(self.routes);
+        let service = service_fn(|request: Request<hyper::body::Incoming>| {
+            self.activity.touch();
+            // Saying so with an answer is the one way to end a kept-alive connection without a race.
+            let closes = self.drain.has_begun() && request.version() < Version::HTTP_2;
+            let response = routes.call(request);
+            async move {
+                response.await.map(|mut response| {
+                    if closes {
+                        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                    }
+                    response
+                })
+            }
+        });
+        let mut builder = Builder::new(TokioExecutor::new());
+        builder.http1().max_buf_size(BUFFER_BYTES as usize);
+        builder
+            .http2()
+            .max_concurrent_streams(100)
+            .max_header_list_size(BUFFER_BYTES)
+            .max_send_buf_size(BUFFER_BYTES as usize);
+        builder
+            .http2()
+            .initial_connection_window_size(u32::from(u16::MAX))
+            .initial_stream_window_size(u32::from(u16::MAX));
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            biased;
+            _ = connection.as_mut() => {}
+            () = self.activity.expired() => {}
+            () = self.drain.stop.cancelled() => {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Logs to standard error through a bounded queue, so that a stalled reader cannot stall admission.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use prometheus::IntCounter;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+const MAX_QUEUED_BYTES: usize = 512 << 10;
+/// Lines gather for this long, so a burst costs one wake-up and one write.
+const BATCH: Duration = Duration::from_millis(5);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Pending {
+    bytes: Vec<u8>,
+    is_writing: bool,
+}
+
+struct Queue {
+    pending: Mutex<Pending>,
+    changed: Condvar,
+    dropped: IntCounter,
+}
+
+/// Waits a moment for the last lines when dropped.
+pub struct Guard(Arc<Queue>);
+
+pub fn init(level: Level, dropped: IntCounter) -> anyhow::Result<Guard> {
+    let queue = Arc::new(Queue { pending: Mutex::default(), changed: Condvar::new(), dropped });
+    let writer = queue.clone();
+    std::thread::Builder::new().name("logs".into()).spawn(move || writer.write_forever())?;
+
+    // Libraries stay silent: kube logs the bodies of answers that it cannot parse, Secrets included.
+    let ours = tracing_subscriber::registry().with(Targets::new().with_target("mirrorhook", level));
+    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(queue.clone());
+    if io::stderr().is_terminal() {
+        tracing::subscriber::set_global_default(ours.with(format.with_ansi(console::colors_enabled_stderr())))?;
+    } else {
+        tracing::subscriber::set_global_default(ours.with(format.json().flatten_event(true)))?;
+    }
+    Ok(Guard(queue))
+}
+
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, Pending> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write_forever(&self) {
+        let mut batch = Vec::new();
+        loop {
+            let mut pending = self.lock();
+            while pending.bytes.is_empty() {
+                pending.is_writing = false;
+                self.changed.notify_all();
+                pending = self.changed.wait(pending).unwrap_or_else(PoisonError::into_inner);
+            }
+            std::mem::swap(&mut pending.bytes, &mut batch);
+            drop(pending);
+            let _ = io::stderr().write_all(&batch);
+            batch.clear();
+            std::thread::sleep(BATCH);
+        }
+    }
+}
+
+/// Each call carries one whole line.
+impl Write for &Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut pending = self.lock();
+        if pending.bytes.len() + line.len() > MAX_QUEUED_BYTES {
+            self.dropped.inc();
+            return Ok(line.len());
+        }
+        pending.bytes.extend_from_slice(line);
+        if !std::mem::replace(&mut pending.is_writing, true) {
+            self.changed.notify_all();
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        drop(self.0.changed.wait_timeout_while(self.0.lock(), FLUSH_TIMEOUT, |pending| pending.is_writing));
+    }
+}

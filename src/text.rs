@@ -1,0 +1,117 @@
+//! Text as people save it, and as we may safely show it back.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+/// How a file's bytes stand for its text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Utf8,
+    Utf16Le,
+    Utf16Be,
+    /// Not UTF-8: one character a byte, which survives a round trip whatever the code page.
+    Latin1,
+}
+
+/// Reads a file's text. A byte order mark stays, as U+FEFF, so that [`encode`] can undo this.
+pub fn decode(bytes: &[u8]) -> (Cow<'_, str>, Encoding) {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        Cow::Owned(String::from_utf16_lossy(&units))
+    };
+    match (bytes, str::from_utf8(bytes)) {
+        ([0xFF, 0xFE, ..], _) => (utf16(u16::from_le_bytes), Encoding::Utf16Le),
+        ([0xFE, 0xFF, ..], _) => (utf16(u16::from_be_bytes), Encoding::Utf16Be),
+        (_, Ok(text)) => (Cow::Borrowed(text), Encoding::Utf8),
+        (_, Err(_)) => (bytes.iter().copied().map(char::from).collect(), Encoding::Latin1),
+    }
+}
+
+pub fn encode(text: String, encoding: Encoding) -> Vec<u8> {
+    match encoding {
+        Encoding::Utf8 => text.into_bytes(),
+        Encoding::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        Encoding::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        Encoding::Latin1 => text.chars().map(|c| u8::try_from(c).unwrap_or(b'?')).collect(),
+    }
+}
+
+/// Drops the byte order mark, and ends every line with a line feed.
+pub fn normalize(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// Someone else's text on one line, without control characters, cut to a length.
+pub struct Printable<'a>(pub &'a str, pub usize);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut chars = self.0.chars();
+        for c in chars.by_ref().take(self.1) {
+            match c {
+                '"' | '\'' | '\\' => f.write_char(c)?,
+                _ => write!(f, "{}", c.escape_debug())?,
+            }
+        }
+        chars.next().map_or(Ok(()), |_| f.write_str("..."))
+    }
+}
+
+/// Long enough for any real image reference.
+pub fn printable(text: &str) -> Printable<'_> {
+    Printable(text, 300)
+}
+
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", printable(text))
+}
+
+/// One shell word, for the commands that we suggest.
+pub fn shell_word(text: &str) -> String {
+    let plain = |b: u8| b.is_ascii_alphanumeric() || b"_-./:@=,".contains(&b);
+    if !text.is_empty() && text.bytes().all(plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", printable(text).to_string().replace('\'', r"'\''"))
+}
+
+/// "1 rule", "2 rules".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    hex(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Twelve hex digits that stand for a text.
+pub fn fingerprint(text: &str) -> String {
+    sha256_hex(text.as_bytes()).chars().take(12).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_encoding_survives_a_round_trip() {
+        let files: [&[u8]; 4] = [b"\xEF\xBB\xBFa", b"\xFF\xFEa\0", b"\xFE\xFF\0a", b"a # caf\xE9"];
+        for bytes in files {
+            let (text, encoding) = decode(bytes);
+            assert!(normalize(&text).starts_with('a'));
+            assert_eq!(encode(text.into_owned(), encoding), bytes);
+        }
+    }
+
+    #[test]
+    fn foreign_text_stays_text() {
+        assert_eq!(printable("a\n\u{1b}[2J").to_string(), r"a\n\u{1b}[2J");
+        assert_eq!(Printable("héllo", 2).to_string(), "hé...");
+        assert_eq!(shell_word("a/b:1"), "a/b:1");
+        assert_eq!(shell_word("$(x)'"), r"'$(x)'\'''");
+    }
+}
