@@ -1,0 +1,55 @@
+.DEFAULT_GOAL := help
+export VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+export MIRROR IMAGE NAMESPACE ARCHS BUILDER TLS_VERIFY
+
+LAB := $(CURDIR)/tests/lab/cluster
+WITH_TOOLS = PATH="$$($(LAB) path):$$PATH"
+SCRIPTS := .ci/run $(wildcard scripts/*) tests/lab/cluster tests/dockerfile fuzz/run
+HOST_ARCH := $(if $(filter aarch64 arm64,$(shell uname -m)),arm64,amd64)
+
+.PHONY: help install image demo test test-local test-cluster test-oldest test-dockerfile lint generate fuzz bench setup
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
+
+install: ## Build, push and install: MIRROR=host/path [IMAGE=repo[:tag]] [NAMESPACE=] [ARCHS=] [HELM_FLAGS=]
+	@scripts/install $(HELM_FLAGS)
+
+image: ## Write dist/mirrorhook-ARCH.tar for loading on nodes: [IMAGE=repo:tag] [ARCHS="amd64 arm64"]
+	scripts/image save $(or $(IMAGE),localhost/mirrorhook:$(VERSION)) $(or $(ARCHS),$(HOST_ARCH))
+
+demo: setup image ## Watch a blocked Pod come back, on a throwaway local cluster
+	$(LAB) run scripts/demo
+
+test: test-local test-cluster ## Run all the tests
+
+test-local: setup ## Run the tests that need no cluster
+	$(WITH_TOOLS) cargo test --locked
+
+test-cluster: setup image ## Run the tests on real clusters: [ONLY=name]
+	scripts/cluster-tests $(ONLY)
+
+test-oldest: ## Run the cluster tests on Kubernetes 1.29 with Helm 3
+	KUBE_VERSION=1.29.4 HELM_VERSION=3.19.0 $(MAKE) test-cluster
+
+test-dockerfile: setup ## Run the whole Dockerfile for amd64 and arm64, on a stand-in builder image
+	tests/dockerfile
+
+lint: setup ## Check format, lints, the chart and the generated files
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck $(SCRIPTS)
+	$(WITH_TOOLS) helm lint --strict charts/mirrorhook
+	$(WITH_TOOLS) scripts/generate --check
+
+generate: setup ## Write deploy/ and the schemas from the chart and the types
+	$(WITH_TOOLS) scripts/generate
+
+fuzz: ## Fuzz the reference parser and the review path: [SECONDS_EACH=600]
+	fuzz/run $(or $(SECONDS_EACH),600)
+
+bench: setup image ## Measure against the limit and the peers: [ONLY=name]
+	scripts/bench $(ONLY)
+
+setup: ## Install what the demo and the tests need
+	@scripts/setup prometheus shellcheck

@@ -1,0 +1,46 @@
+groups:
+  - name: mirrorhook
+    rules:
+      - alert: MirrorhookRulesRejected
+        expr: min(mirrorhook_rules_valid) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The latest rules are invalid, and a restarted replica would have none. Run mirrorhook check.
+      - alert: MirrorhookReplicasDisagree
+        expr: count(count by (hash) (mirrorhook_rules_info)) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The replicas have different rules in force. Run mirrorhook doctor.
+      - alert: MirrorhookCertificateExpiring
+        expr: min(mirrorhook_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook's certificate expires within a week and has not been renewed.
+      - alert: MirrorhookMirrorDown
+        expr: min by (registry) (mirrorhook_mirror_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The mirror {{ $labels.registry }} does not answer probes.
+      - alert: MirrorhookContainersStuck
+        # Every replica sees every stuck container, so a sum would count them twice.
+        expr: max by (cause) (mirrorhook_stuck_containers) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} containers cannot pull from any source ({{ $labels.cause }}). Run mirrorhook doctor."
+      - alert: MirrorhookFailingOpen
+        # The series appears with its first count, which increase() alone would miss.
+        expr: |
+          sum(
+            increase(apiserver_admission_webhook_fail_open_count{name=~".+\\.mirrorhook\\.io"}[10m]) > 0
+            or
+            apiserver_admission_webhook_fail_open_count{name=~".+\\.mirrorhook\\.io"}
+              unless apiserver_admission_webhook_fail_open_count offset 10m
+          ) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The API server let requests through without an answer from mirrorhook.

@@ -1,0 +1,15 @@
+{{- if not .Values.existingConfigMap }}
+{{- $rules := pick .Values "skipPods" "paused" }}
+{{- range $key := list "mirror" "rules" "registries" }}
+{{- with get $.Values $key }}{{ $_ := set $rules $key . }}{{ end }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+data:
+  rules.yaml: |
+    {{- toYaml $rules | nindent 4 }}
+{{- else if or .Values.rules .Values.registries .Values.paused }}
+{{- fail "rules, registries and paused have no effect with existingConfigMap; put them in that ConfigMap" }}
+{{- end }}

@@ -1,0 +1,58 @@
+{{- $external := include "mirrorhook.externalSecret" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "mirrorhook.configMap" . | quote }}]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $external | default "mirrorhook-tls" | quote }}]
+    verbs: [get, list, watch{{ if not $external }}, create, patch{{ end }}]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "mirrorhook.clusterMetadata" (list . "mirrorhook") | nindent 2 }}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [mirrorhook]
+    verbs: [list, watch, patch]
+  {{- if or .Values.healer.enabled .Values.copyPullSecrets }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.healer.enabled }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- with .Values.copyPullSecrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson . }}
+    verbs: [list, watch, create, patch, delete]
+  {{- end }}
+---
+{{ include "mirrorhook.binding" (list . "Role" "mirrorhook") }}
+---
+{{ include "mirrorhook.binding" (list . "ClusterRole" "mirrorhook") }}

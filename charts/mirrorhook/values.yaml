@@ -1,0 +1,131 @@
+# The rules. These five are copied into the ConfigMap as they are; see docs/rules.md.
+# Sends docker.io, k8s.gcr.io, registry.k8s.io, quay.io, gcr.io and ghcr.io to MIRROR/<registry>.
+mirror: ""
+rules: []
+registries: {}
+# These operators restart a Pod whose image differs from their own spec.
+skipPods: [cnpg.io/cluster, application=spilo]
+paused: false
+
+# Your own ConfigMap, with the rules under rules.yaml, in place of the five above.
+existingConfigMap: ""
+
+# Count a namespace without the label mirrorhook.io/mode as `rewrite`.
+allNamespaces: false
+# Label selectors that narrow the namespaces and Pods. Neither narrows what `enforce` denies.
+namespaceSelector: {}
+objectSelector: {}
+
+# Fail refuses new Pods while no replica answers; Ignore lets them through as they are.
+failurePolicy: Ignore
+timeoutSeconds: 3
+# Never fail closed here, nor in our own namespace. Add the network plugin's.
+failOpenNamespaces: [kube-system]
+# Refuse invalid rules when the ConfigMap is written.
+validateRules: true
+
+healer:
+  # Moves containers that cannot pull. Off, mirrorhook has no rights over Pods.
+  enabled: true
+
+# Registry logins in our namespace to copy into opted-in namespaces.
+copyPullSecrets: []
+
+image:
+  # MIRROR/mirrorhook, or localhost/mirrorhook without a mirror.
+  repository: ""
+  # The chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+# Such as [{name: harbor-login}].
+imagePullSecrets: []
+
+tls:
+  # By default the replicas keep their own CA and certificate in the Secret mirrorhook-tls.
+  certificateLifetime: 8760h
+  caLifetime: 87600h
+  # A Secret with tls.crt, tls.key and ca.crt for mirrorhook.NAMESPACE.svc.
+  existingSecret: ""
+  certManager:
+    enabled: false
+    # Empty makes a self-signed Issuer.
+    issuerRef: {}
+
+# 2, or 1 with hostNetwork, where each replica needs a node of its own.
+replicas: null
+# For clusters whose API server cannot reach Pod addresses.
+hostNetwork: false
+ports:
+  # 10250, which private GKE clusters let through, or 10270 with hostNetwork.
+  webhook: null
+  # 9090, or 10271 with hostNetwork.
+  metrics: null
+# The node's resolver: probes see what the node sees, and nothing waits for cluster DNS.
+dnsPolicy: Default
+# Sets no user id, so that OpenShift can assign one.
+openshift: false
+
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  # Covers every connection and body that the server will hold at once.
+  limits: {memory: 192Mi}
+# system-cluster-critical in kube-system, and none elsewhere.
+priorityClassName: null
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  - {key: node-role.kubernetes.io/master, operator: Exists}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+# Empty prefers one replica to a node.
+topologySpreadConstraints: []
+podDisruptionBudget:
+  # Off because it hangs the drain of a one-node cluster.
+  enabled: false
+podLabels: {}
+podAnnotations: {}
+# Such as HTTPS_PROXY, for the probes.
+env: []
+logLevel: info
+
+networkPolicy:
+  enabled: false
+  # Peers for each port. Empty admits all, since the API server's addresses differ by platform.
+  webhookFrom: []
+  metricsFrom: []
+  # Empty leaves egress open. Rules must allow the API server, DNS and the mirrors.
+  egress: []
+
+metrics:
+  # prometheus.io/* annotations on the Pods.
+  scrapeAnnotations: false
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+# A CronJob that runs `mirrorhook sync --cluster`.
+sync:
+  enabled: false
+  schedule: "17 * * * *"
+  # More flags, such as [--check].
+  args: []
+  # A kubernetes.io/dockerconfigjson Secret with logins for the sources and mirrors.
+  dockerConfigSecret: ""
+  # A ConfigMap with private CAs under ca.crt.
+  caConfigMap: ""
+  env: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 192Mi}

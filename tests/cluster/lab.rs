@@ -1,0 +1,99 @@
+//! The parts of the lab: its API server and registries.
+
+use std::sync::LazyLock;
+
+use reqwest::blocking::Client;
+use reqwest::{Certificate, Identity, Method};
+use serde_json::Value;
+
+use crate::common::*;
+
+pub const MIRROR: &str = "mirror.test:5000";
+pub const MIRROR2: &str = "mirror2.test:5001";
+pub const PRIVATE: &str = "private.test:5002";
+/// The lab's own address, as Pods see it.
+pub const NODE_IP: &str = "10.42.0.1";
+
+/// These tests change a cluster at will, so they refuse to run on any other.
+pub fn folder() -> String {
+    let folder = std::env::var("LAB_DIR").expect("the cluster tests only run inside the lab: make test-cluster");
+    assert_eq!(std::env::var("KUBECONFIG").unwrap(), format!("{folder}/kubeconfig"));
+    folder
+}
+
+pub fn file(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/{name}", folder())).unwrap()
+}
+
+static CLIENT: LazyLock<Client> = LazyLock::new(|| {
+    let identity = Identity::from_pem(&[file("tls.crt"), file("tls.key")].concat()).unwrap();
+    http_client().tls_certs_only([Certificate::from_pem(&file("ca.crt")).unwrap()]).identity(identity).build().unwrap()
+});
+
+/// Quicker than kubectl, for polling and for load.
+pub fn request(method: Method, path: &str, body: &Value) -> Result<String, String> {
+    let request =
+        CLIENT.request(method, format!("https://{NODE_IP}:6443{path}")).header("content-type", "application/json");
+    let request = if body.is_null() { request } else { request.body(body.to_string()) };
+    let response = request.send().map_err(|error| error.to_string())?;
+    let is_success = response.status().is_success();
+    response.text().map_err(|error| error.to_string()).and_then(|text| if is_success { Ok(text) } else { Err(text) })
+}
+
+pub fn get_text(path: &str) -> Result<String, String> {
+    request(Method::GET, path, &Value::Null)
+}
+
+/// Null when it cannot be had.
+pub fn get(path: &str) -> Value {
+    get_text(path).map_or(Value::Null, |text| serde_json::from_str(&text).unwrap())
+}
+
+pub fn list(path: &str) -> Vec<Value> {
+    get(path)["items"].as_array().cloned().unwrap_or_default()
+}
+
+pub fn minor_version() -> u32 {
+    get("/version")["minor"].as_str().unwrap().trim_end_matches('+').parse().unwrap()
+}
+
+pub fn push(images: &[&str]) {
+    images.iter().for_each(|image| drop(sh(&format!("tests/lab/cluster push {image}"))));
+}
+
+pub fn signal(part: &str, signal: &str) {
+    sh(&format!("kill -{signal} $(cat $LAB_DIR/{part}.pid)"));
+}
+
+/// A part of the lab that is out of order until this is dropped.
+pub struct Outage(&'static str);
+
+impl Outage {
+    pub fn stop(part: &'static str) -> Self {
+        sh(&format!("tests/lab/cluster stop {part}"));
+        Self(part)
+    }
+
+    pub fn hang(part: &'static str) -> Self {
+        signal(part, "STOP");
+        Self(part)
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        sh(&format!("tests/lab/cluster restart {}", self.0));
+        signal(self.0, "CONT");
+        let answers = |host| CLIENT.get(format!("https://{host}/v2/")).send().is_ok();
+        eventually(self.0, || get_text("/readyz").is_ok() && answers(MIRROR) && answers(MIRROR2));
+    }
+}
+
+/// Something that a shell command undoes when the test ends.
+pub struct Cleanup(pub String);
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        run(&self.0);
+    }
+}

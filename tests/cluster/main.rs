@@ -1,0 +1,15 @@
+//! Tests on a real API server, kubelet and registries. They share one lab and take turns.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod install;
+mod lab;
+mod namespace;
+
+mod certificates;
+mod chart;
+mod enforce;
+mod healing;
+mod outages;
+mod rewriting;

@@ -1,0 +1,106 @@
+//! What the local and the cluster tests share.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_mirrorhook");
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    /// It must fail with this status, and say this.
+    #[track_caller]
+    pub fn fails(self, code: i32, saying: &str) -> Self {
+        assert!(self.code == code && self.stderr.contains(saying), "expected {code} and {saying:?}: {self:#?}");
+        self
+    }
+}
+
+/// Runs a shell command in the repository, with the binary under test on the PATH.
+pub fn run_with(script: &str, input: impl AsRef<[u8]>) -> Run {
+    let folder = std::path::Path::new(BINARY).parent().unwrap().display();
+    let mut child = Command::new("bash")
+        .args(["-euo", "pipefail", "-c", script])
+        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
+    std::thread::spawn(move || stdin.write_all(&input));
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Run { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+pub fn run(script: &str) -> Run {
+    run_with(script, "")
+}
+
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    run(script).ok().trim().to_owned()
+}
+
+#[track_caller]
+fn wait(what: &str, limit: Duration, mut holds: impl FnMut() -> bool) -> Duration {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < limit, "after {limit:?}, still waiting for: {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    started.elapsed()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    wait(what, Duration::from_secs(90), holds);
+}
+
+/// For a time that the manual promises. A busy machine gets three times as long, unless SLACK=1.
+#[track_caller]
+pub fn within(seconds: u64, what: &str, holds: impl FnMut() -> bool) {
+    let slack = std::env::var("SLACK").map_or(3, |slack| slack.parse().unwrap());
+    let took = wait(what, Duration::from_secs(seconds * slack), holds);
+    println!("    {what}: {:.1} s of {seconds}", took.as_secs_f64());
+}
+
+/// The sum of the series whose text starts with `mirrorhook_` and then `series`.
+pub fn metric(scrape: &str, series: &str) -> f64 {
+    let lines =
+        scrape.lines().filter(|line| line.strip_prefix("mirrorhook_").is_some_and(|rest| rest.starts_with(series)));
+    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+}
+
+pub fn http_client() -> reqwest::blocking::ClientBuilder {
+    // Asking rustls for a builder installs the one provider that is linked.
+    rustls::ClientConfig::builder();
+    reqwest::blocking::Client::builder().no_proxy()
+}
+
+/// A field of /proc/PID/status, in MiB.
+pub fn memory_mib(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}
