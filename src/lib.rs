@@ -9,7 +9,11 @@
 mod admission;
 mod cli;
 mod cluster;
+mod doctor;
 mod image;
+mod import;
+mod manifest;
+mod pki;
 mod registry;
 mod rules;
 mod server;

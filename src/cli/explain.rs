@@ -41,8 +41,7 @@ impl Explain {
                 decisions.iter().map(|(image, decision)| as_text(image, decision)).collect::<Result<String, _>>()?,
             )?,
         }
-        let is_invalid = |reason| matches!(reason, Reason::InvalidReference | Reason::InvalidResult);
-        Ok(Verdict::problem_if(decisions.iter().any(|(_, decision)| decision.choice().is_err_and(is_invalid))))
+        Ok(Verdict::problem_if(decisions.iter().any(|(_, decision)| decision.choice().is_err_and(Reason::is_fault))))
     }
 }
 

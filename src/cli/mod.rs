@@ -1,10 +1,16 @@
 //! The command line: one file to a command.
 
 mod check;
+mod doctor;
 mod explain;
+mod images;
+mod import;
+mod input;
 mod options;
 mod output;
+mod rewrite;
 mod serve;
+mod sync;
 
 use std::process::ExitCode;
 
@@ -26,6 +32,17 @@ enum Command {
     Explain(explain::Explain),
     /// Validate rules
     Check(check::Check),
+    /// Change the images in manifests, and nothing else
+    Rewrite(rewrite::Rewrite),
+    /// Find out whether it works, and why Pods are stuck or bypass the mirror
+    Doctor(doctor::Doctor),
+    /// Print rules made from another tool's configuration
+    #[command(subcommand)]
+    Import(import::Import),
+    /// List images with their destinations
+    Images(images::Images),
+    /// Copy images to where the rules send them
+    Sync(sync::Sync),
     /// Print the JSON Schema of the rules
     Schema,
     /// Print a completion script for a shell
@@ -48,11 +65,16 @@ impl Verdict {
 /// Runs the `mirrorhook` command with this process's arguments.
 pub fn run() -> ExitCode {
     // It fails only if a provider is there already.
-    let _ = crate::cluster::certificates::pki::crypto_provider().install_default();
+    let _ = crate::pki::crypto_provider().install_default();
     let result = match Cli::parse().command {
         Command::Serve(command) => block_on(command.run()),
         Command::Explain(command) => block_on(command.run()),
         Command::Check(command) => block_on(command.run()),
+        Command::Rewrite(command) => block_on(command.run()),
+        Command::Doctor(command) => block_on(command.run()),
+        Command::Import(command) => command.run(),
+        Command::Images(command) => block_on(command.run()),
+        Command::Sync(command) => block_on(command.run()),
         Command::Schema => output::json(&crate::rules::json_schema()).map(|()| Verdict::Fine),
         Command::Completions { shell } => {
             let mut script = Vec::new();

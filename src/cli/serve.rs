@@ -12,10 +12,10 @@ use tracing::info;
 
 use super::Verdict;
 use super::options::{self, RulesSource};
-use crate::cluster::certificates::pki::Identity;
 use crate::cluster::certificates::secret::Lifetimes;
 use crate::cluster::healer::Healer;
 use crate::cluster::{self, Api, certificates};
+use crate::pki::Identity;
 use crate::registry::probe;
 use crate::rules::Rules;
 use crate::server::drain::Signals;

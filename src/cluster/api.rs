@@ -89,15 +89,16 @@ impl Collection {
 
     /// Pods that have not finished.
     pub fn live_pods(namespace: Option<&str>) -> Self {
-        Self {
-            fields: Some("status.phase!=Succeeded,status.phase!=Failed".into()),
-            ..Self::new("v1", "pods", namespace)
-        }
+        Self::new("v1", "pods", namespace).matching("status.phase!=Succeeded,status.phase!=Failed".into())
     }
 
     /// RBAC that is limited by name allows a list or watch only with this selector.
     pub fn named(self, name: &str) -> Self {
-        Self { fields: Some(format!("metadata.name={name}")), ..self }
+        self.matching(format!("metadata.name={name}"))
+    }
+
+    pub fn matching(self, fields: String) -> Self {
+        Self { fields: Some(fields), ..self }
     }
 
     pub fn labelled(self, selector: Option<&str>) -> Self {

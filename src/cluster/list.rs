@@ -35,7 +35,11 @@ struct PageMetadata {
 }
 
 impl Api {
-    pub async fn list<T: Send + 'static>(&self, from: &Collection, pick: Pick<T>) -> Result<Vec<T>, ApiError> {
+    pub async fn list<T: Send + 'static>(
+        &self,
+        from: &Collection,
+        pick: impl Fn(&str) -> Option<T> + Copy + Send + 'static,
+    ) -> Result<Vec<T>, ApiError> {
         Ok(self.list_versioned(from, pick).await?.0)
     }
 

@@ -11,6 +11,7 @@ pub mod namespaces;
 pub mod pull_secrets;
 pub mod rules;
 mod watch;
+pub mod workloads;
 
 pub use api::{Api, Collection};
 

@@ -36,16 +36,20 @@ impl Namespaces {
     }
 }
 
+/// Of a namespace that is not being deleted.
+pub fn name_and_label(json: &str) -> Option<(String, Option<String>)> {
+    let Namespace { metadata } = whole(json)?;
+    let label = metadata.label(MODE_LABEL).map(String::from);
+    metadata.deletion_timestamp.is_none().then_some((metadata.name, label))
+}
+
 pub async fn follow(
     api: Api,
     selector: Option<String>,
     all_namespaces: bool,
     publish: watch::Sender<Option<Namespaces>>,
 ) {
-    let mode_label = |json: &str| {
-        let Namespace { metadata } = whole(json)?;
-        metadata.deletion_timestamp.is_none().then(|| metadata.label(MODE_LABEL).map(String::from))
-    };
+    let mode_label = |json: &str| name_and_label(json).map(|(_, label)| label);
     let mut changes = api.watch(Collection::new("v1", "namespaces", None).labelled(selector.as_deref()), mode_label);
     while let Some(change) = changes.recv().await {
         publish.send_modify(|namespaces| {

@@ -6,7 +6,7 @@ mod tests;
 
 use std::borrow::Cow;
 
-pub use grammar::{is_host, is_path};
+pub use grammar::{is_digest, is_host, is_path};
 
 pub const DOCKER_HUB: &str = "docker.io";
 /// Of the path alone for the kubelet; of host and path together for many other clients.
@@ -87,6 +87,11 @@ impl<'a> Reference<'a> {
     pub fn name(&self) -> String {
         let implied = if self.is_official() { LIBRARY } else { "" };
         [&self.registry(), "/", implied, self.path].concat()
+    }
+
+    /// With all that the kubelet fills in: `docker.io/library/nginx:latest` for `nginx`.
+    pub fn in_full(&self) -> String {
+        self.name() + if self.version.is_empty() { ":latest" } else { self.version }
     }
 
     /// Whether a runtime that is asked for `self` may report it as `reported`.

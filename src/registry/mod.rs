@@ -1,6 +1,20 @@
-//! All that talks to a registry.
+//! All that talks to a registry, or to a saved folder that stands in for one.
 
+mod auth;
+pub mod check;
+mod client;
+mod content;
+mod copy;
+mod error;
+pub mod folder;
+mod http;
 pub mod probe;
+pub mod store;
+pub mod sync;
+mod trust;
+
+pub use client::Client;
+pub use http::Settings;
 
 const USER_AGENT: &str = concat!("mirrorhook/", env!("CARGO_PKG_VERSION"));
 

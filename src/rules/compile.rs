@@ -19,7 +19,7 @@ const MAX_ENTRIES: usize = 50_000;
 const MAX_MIRRORS: usize = 16;
 const MAX_SELECTORS: usize = 100;
 
-const SHORTHAND_SOURCES: [&str; 6] = ["docker.io", "k8s.gcr.io", "registry.k8s.io", "quay.io", "gcr.io", "ghcr.io"];
+pub const SHORTHAND_SOURCES: [&str; 6] = ["docker.io", "k8s.gcr.io", "registry.k8s.io", "quay.io", "gcr.io", "ghcr.io"];
 /// These operators compare a Pod's image with their own spec, and restart it forever if they differ.
 const DEFAULT_SKIP_PODS: [&str; 2] = ["cnpg.io/cluster", "application=spilo"];
 

@@ -46,6 +46,11 @@ impl Reason {
         self.words().1
     }
 
+    /// Whether someone has to correct the image or its rule.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::InvalidReference | Self::InvalidResult)
+    }
+
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::NoRule => ("no-rule", "no rule matches it"),

@@ -17,11 +17,13 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub use compile::SHORTHAND_SOURCES;
 pub use decision::{Candidate, Context, Decision, Reason};
 pub use error::RulesError;
 pub use file::json_schema;
 pub use health::Health;
 pub use prefix::Prefix;
+pub use selector::Selector;
 
 use crate::text;
 
@@ -98,6 +100,20 @@ impl Rules {
     pub fn from_config_map(value: Option<&str>) -> Result<Self, RulesError> {
         let missing = || RulesError::unplaced(format!("the ConfigMap has no key {CONFIG_MAP_KEY}"));
         Self::parse(value.ok_or_else(missing)?)
+    }
+
+    /// An image that is rewritten in this namespace, to try the webhook with.
+    pub fn sample_image(&self, namespace: &str) -> Option<String> {
+        let images =
+            self.sources.keys().map(|from| format!("{}/mirrorhook-doctor:1", from.replace('*', "any.invalid")));
+        images.filter(|image| self.decide(image, self.context(namespace), &Health::default()).choice().is_ok()).min()
+    }
+
+    /// Each pull Secret that Pods of this namespace may be given, with a registry that wants it.
+    pub fn pull_secrets(&self, namespace: &str) -> BTreeMap<&str, &str> {
+        let rules = self.sources.values().filter_map(|source| source.rules.get(namespace));
+        let mirrors = rules.flat_map(|entry| &entry.rule.mirrors);
+        mirrors.filter_map(|mirror| Some((mirror.pull_secret.as_deref()?, &*mirror.prefix.registry))).collect()
     }
 
     pub fn from_mirror(mirror: &str) -> Result<Self, RulesError> {

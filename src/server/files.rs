@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow};
 use tracing::{error, info};
 
 use super::State;
-use crate::cluster::certificates::pki::Identity;
+use crate::pki::Identity;
 use crate::rules::{MAX_FILE_BYTES, Rules, RulesError};
 use crate::text::printable;
 

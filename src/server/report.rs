@@ -22,7 +22,12 @@ pub fn images(metrics: &Metrics, mode: Mode, outcome: &Outcome<'_>) {
 
     let (namespace, pod) = (clip(&outcome.namespace), clip(&outcome.pod));
     if !outcome.changes.is_empty() {
-        let message = if mode == Mode::Audit { "would rewrite" } else { "rewrote" };
+        let message = match outcome.changes.first().map(|change| change.kind) {
+            _ if mode == Mode::Audit => "would rewrite",
+            Some(ChangeKind::Moved) => "moving",
+            Some(ChangeKind::Held) => "kept the rewrite",
+            _ => "rewrote",
+        };
         info!(namespace, pod, mode = mode.as_str(), images = describe(&outcome.changes), "{message}");
     } else if let Some(warning) = outcome.response.warnings.first() {
         warn!(namespace, pod, "{warning}");

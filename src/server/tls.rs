@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use crate::cluster::certificates::Serving;
-use crate::cluster::certificates::pki::crypto_provider;
+use crate::pki::crypto_provider;
 
 #[derive(Debug)]
 struct Latest(watch::Receiver<Serving>);

@@ -164,8 +164,9 @@ fn the_plain_manifests_install_and_gitops_tools_see_no_drift() {
         Namespace::new("no-values", Some("rewrite")).image_for("k8s.gcr.io/pause:3.9"),
         "registry.k8s.io/pause:3.9"
     );
-    for diff in ["kubectl diff -f -", "kubectl diff --server-side -f -"] {
-        assert_eq!(run_with(diff, &built).ok(), "");
+    for side in ["", "--server-side"] {
+        run_with(&format!("kubectl apply {side} -f -"), &built).ok();
+        assert_eq!(run_with(&format!("kubectl diff {side} -f -"), &built).ok(), "");
     }
 }
 

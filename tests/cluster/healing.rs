@@ -34,7 +34,7 @@ fn pods_stuck_before_the_install_run_once_labelled_and_each_move_is_made_once() 
         namespace
             .pods()
             .iter()
-            .map(|pod| (pod["metadata"]["uid"].clone(), pod["status"]["containerStatuses"][1].clone()))
+            .map(|pod| (pod["metadata"]["uid"].clone(), pod["status"]["containerStatuses"][1]["containerID"].clone()))
             .collect::<Vec<_>>()
     };
     let before = identities();

@@ -99,18 +99,15 @@ pub fn admin_page(pod: &Value, page: &str) -> Result<String, String> {
     ))
 }
 
-/// One value for each replica.
-pub fn metrics(series: &str) -> Vec<f64> {
-    pods().iter().map(|pod| admin_page(pod, "metrics").map_or(f64::NAN, |scrape| metric(&scrape, series))).collect()
-}
-
+/// Over all replicas.
 pub fn total(series: &str) -> f64 {
-    metrics(series).iter().sum()
+    pods().iter().filter_map(|pod| metric(&admin_page(pod, "metrics").unwrap(), series)).sum()
 }
 
 pub fn all_report(series: &str, value: f64) -> bool {
-    let reported = metrics(series);
-    !reported.is_empty() && reported.iter().all(|reported| *reported == value)
+    let reports = |pod: &Value| admin_page(pod, "metrics").is_ok_and(|scrape| metric(&scrape, series) == Some(value));
+    let pods = pods();
+    !pods.is_empty() && pods.iter().all(reports)
 }
 
 pub fn edit_rules(rules: &str) -> Run {

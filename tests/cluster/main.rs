@@ -9,7 +9,9 @@ mod namespace;
 
 mod certificates;
 mod chart;
+mod doctor;
 mod enforce;
 mod healing;
 mod outages;
 mod rewriting;
+mod sync;

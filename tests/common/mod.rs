@@ -85,22 +85,14 @@ pub fn within(seconds: u64, what: &str, holds: impl FnMut() -> bool) {
     println!("    {what}: {:.1} s of {seconds}", took.as_secs_f64());
 }
 
-/// The sum of the series whose text starts with `mirrorhook_` and then `series`.
-pub fn metric(scrape: &str, series: &str) -> f64 {
-    let lines =
-        scrape.lines().filter(|line| line.strip_prefix("mirrorhook_").is_some_and(|rest| rest.starts_with(series)));
-    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+/// The sum of the series whose text starts with `mirrorhook_` and then `series`, if there are any.
+pub fn metric(scrape: &str, series: &str) -> Option<f64> {
+    let lines = scrape.lines().filter(|line| line.strip_prefix("mirrorhook_").is_some_and(|rest| rest.starts_with(series)));
+    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).reduce(|a, b| a + b)
 }
 
 pub fn http_client() -> reqwest::blocking::ClientBuilder {
-    // Asking rustls for a builder installs the one provider that is linked.
-    rustls::ClientConfig::builder();
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::blocking::Client::builder().no_proxy()
-}
-
-/// A field of /proc/PID/status, in MiB.
-pub fn memory_mib(pid: u32, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -103,3 +103,10 @@ fn under_a_flood_ordinary_reviews_are_answered_within_the_charts_memory_limit() 
     println!("    peak memory: {peak:.0} MiB of {limit}");
     assert!(peak < limit);
 }
+
+/// A field of /proc/PID/status, in MiB.
+fn memory_mib(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}

@@ -3,6 +3,14 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-mod limits;
-mod serve;
+mod front;
+mod registry;
 mod server;
+
+mod commands;
+mod import;
+mod limits;
+mod monitoring;
+mod rewrite;
+mod serve;
+mod sync;

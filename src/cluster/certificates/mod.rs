@@ -2,7 +2,6 @@
 //! API server has had time to see it, and its predecessor is withdrawn last.
 
 pub mod bundle;
-pub mod pki;
 pub mod secret;
 
 use std::time::Duration;
@@ -16,8 +15,8 @@ use tracing::{info, warn};
 use super::api::ApiError;
 use super::list::whole;
 use super::{Api, Collection, NAME};
+use crate::pki::{self, Certificate, Identity};
 use bundle::WebhookConfiguration;
-use pki::{Certificate, Identity};
 use secret::{Lifetimes, Material};
 
 pub const SECRET: &str = "mirrorhook-tls";

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::ensure;
 use k8s_openapi::ByteString;
 
-use super::pki::{Authority, Certificate, Identity};
+use crate::pki::{Authority, Certificate, Identity};
 
 pub type Data = BTreeMap<String, ByteString>;
 

@@ -35,13 +35,14 @@ pub struct Certificate {
 }
 
 impl Certificate {
+    pub fn from_der(der: CertificateDer<'static>) -> Option<Self> {
+        let validity = x509_parser::parse_x509_certificate(&der).ok()?.1.validity().clone();
+        Some(Self { der, not_before: validity.not_before.timestamp(), not_after: validity.not_after.timestamp() })
+    }
+
     /// Every certificate that can be read from PEM text.
     pub fn parse_all(pem: &[u8]) -> Vec<Self> {
-        let read = |der: CertificateDer<'static>| {
-            let validity = x509_parser::parse_x509_certificate(&der).ok()?.1.validity().clone();
-            Some(Self { der, not_before: validity.not_before.timestamp(), not_after: validity.not_after.timestamp() })
-        };
-        CertificateDer::pem_slice_iter(pem).map_while(Result::ok).filter_map(read).collect()
+        CertificateDer::pem_slice_iter(pem).map_while(Result::ok).filter_map(Self::from_der).collect()
     }
 
     pub fn to_pem(&self) -> String {

@@ -1,0 +1,63 @@
+//! `mirrorhook rewrite`
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use super::options::{self, ClusterAccess, RulesSource};
+use super::{Verdict, input, output};
+use crate::admission::{Mode, Policy};
+use crate::manifest::{self, tree::json_values};
+use crate::rules::Health;
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Rewrite {
+    /// YAML or JSON manifests; - is standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    /// The namespace of objects that name none
+    #[arg(short, long, default_value = "default", value_parser = options::namespace)]
+    namespace: String,
+    #[command(flatten)]
+    source: RulesSource,
+    #[command(flatten)]
+    cluster: ClusterAccess,
+}
+
+impl Rewrite {
+    pub async fn run(self) -> anyhow::Result<Verdict> {
+        let rules = self.source.given_or_installed(&self.cluster).await?.valid()?;
+        let policy = Policy { rules: &rules, health: &Health::default(), mode: Mode::Rewrite };
+        let (mut texts, mut notes, mut encoding) = (Vec::new(), Vec::new(), text::Encoding::Utf8);
+        for file in &self.files {
+            let (bytes, source);
+            bytes = input::read(file)?;
+            (source, encoding) = text::decode(&bytes);
+            let rewritten = manifest::rewrite(&source, &self.namespace, policy).with_context(|| input::name(file))?;
+            notes.extend(rewritten.notes.iter().map(|note| format!("{}: {note}", input::name(file))));
+            texts.push(rewritten.text);
+        }
+        output::print(match <[String; 1]>::try_from(texts) {
+            Ok([only]) => text::encode(only, encoding),
+            Err(several) => join(&several).into(),
+        })?;
+        notes.iter().for_each(|note| output::note(note));
+        Ok(Verdict::Fine)
+    }
+}
+
+/// One stream that kubectl can read, which takes it for JSON if it starts with a brace.
+fn join(texts: &[String]) -> String {
+    let texts = || texts.iter().map(|text| text.trim_start_matches('\u{feff}'));
+    let is_json = |text: &str| json_values(text, 0).is_some();
+    let is_all_json = texts().all(is_json);
+    let mut joined = String::new();
+    for text in texts() {
+        if !is_all_json && !text.starts_with("---") && (!joined.is_empty() || is_json(text)) {
+            joined.push_str("---\n");
+        }
+        joined.extend([text, if text.ends_with('\n') { "" } else { "\n" }]);
+    }
+    joined
+}
