@@ -39,6 +39,8 @@ lint: setup ## Check format, lints, the chart and the generated files
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	$(WITH_TOOLS) ruff check benches tests
+	$(WITH_TOOLS) ruff format --check benches tests
 	$(WITH_TOOLS) helm lint --strict charts/mirrorhook
 	$(WITH_TOOLS) scripts/generate --check
 

@@ -108,7 +108,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate(now: i64, lifetime: i64) -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         // Old and new are trusted side by side, so each has its own name.
         let id: String = sha256_hex(key.der_bytes()).chars().take(8).collect();
         let mut params = params(&format!("mirrorhook CA {id}"), &[], now, now + lifetime)?;
@@ -130,7 +130,7 @@ impl Authority {
     }
 
     pub fn issue(&self, names: &[&str], now: i64, lifetime: i64) -> anyhow::Result<PemPair> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let mut params = params("mirrorhook", names, now, self.certificate.not_after.min(now + lifetime))?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

@@ -105,8 +105,8 @@ fn every_candidate_is_tried_and_the_fallback_holds_through_a_second_pass() {
 }
 
 /// It changes every Pod after us, so the API server calls us again.
-fn second_webhook() -> Cleanup {
-    let pid = sh("python3 tests/cluster/fakes.py webhook 8443 >/dev/null 2>&1 & echo $!");
+fn second_webhook() -> [Cleanup; 2] {
+    let server = lab::fakes(&["webhook 8443"]);
     let mut webhook = lab::get(WEBHOOKS[0])["webhooks"][0].take();
     webhook["clientConfig"] =
         json!({"url": format!("https://{NODE_IP}:8443/"), "caBundle": sh("base64 -w0 $LAB_DIR/ca.crt")});
@@ -114,7 +114,7 @@ fn second_webhook() -> Cleanup {
     let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
         "metadata": {"name": "second"}, "webhooks": [webhook]});
     run_with("kubectl create -f -", configuration.to_string()).ok();
-    Cleanup(format!("kubectl delete mutatingwebhookconfiguration second; kill {pid}"))
+    [Cleanup("kubectl delete mutatingwebhookconfiguration second".into()), server]
 }
 
 #[test]
@@ -122,10 +122,7 @@ fn second_webhook() -> Cleanup {
 fn new_pods_avoid_a_mirror_that_refuses_hangs_or_fails() {
     install::plain();
     let namespace = Namespace::new("probes", Some("rewrite"));
-    let _fakes = Cleanup(format!(
-        "kill {}",
-        sh("for s in 200 503; do python3 tests/cluster/fakes.py $s 8$s >/dev/null 2>&1 & echo -n \"$! \"; done")
-    ));
+    let _fakes = lab::fakes(&["plain 8200", "failing 8503"]);
     let (plain_http, failing) = ("mirror.test:8200", "mirror.test:8503");
     install::set_rules(&format!(
         "rules: [{{from: quay.io, to: [{MIRROR}/q, {MIRROR2}/q]}}, {{from: gcr.io, to: [{failing}, {plain_http}, {PRIVATE}]}}]"

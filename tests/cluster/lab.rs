@@ -97,3 +97,15 @@ impl Drop for Cleanup {
         run(&self.0);
     }
 }
+
+/// Starts servers from `fakes.py`, each given as "ROLE PORT".
+pub fn fakes(servers: &[&str]) -> Cleanup {
+    let start = |server: &&str| {
+        let pid = sh(&format!("python3 tests/cluster/fakes.py {server} >/dev/null 2>&1 & echo $!"));
+        eventually(server, || {
+            std::net::TcpStream::connect(format!("{NODE_IP}:{}", server.split_once(' ').unwrap().1)).is_ok()
+        });
+        pid
+    };
+    Cleanup(format!("kill {}", servers.iter().map(start).collect::<Vec<_>>().join(" ")))
+}

@@ -87,7 +87,8 @@ pub fn within(seconds: u64, what: &str, holds: impl FnMut() -> bool) {
 
 /// The sum of the series whose text starts with `mirrorhook_` and then `series`, if there are any.
 pub fn metric(scrape: &str, series: &str) -> Option<f64> {
-    let lines = scrape.lines().filter(|line| line.strip_prefix("mirrorhook_").is_some_and(|rest| rest.starts_with(series)));
+    let lines =
+        scrape.lines().filter(|line| line.strip_prefix("mirrorhook_").is_some_and(|rest| rest.starts_with(series)));
     lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).reduce(|a, b| a + b)
 }
 

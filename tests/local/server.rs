@@ -65,8 +65,11 @@ impl Server {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(certificate.der().clone()).unwrap();
         let client = http_client().tls_danger_accept_invalid_certs(true).http1_only().build().unwrap();
-        let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::CryptoProvider::get_default().unwrap().clone());
-        let tls = Arc::new(tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth());
+        let tls =
+            rustls::ClientConfig::builder_with_provider(rustls::crypto::CryptoProvider::get_default().unwrap().clone());
+        let tls = Arc::new(
+            tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth(),
+        );
         let mut server = Self { child, folder, webhook: String::new(), admin: String::new(), client, log, tls };
         let line = server.logged("listening");
         [server.webhook, server.admin] = ["webhook", "admin"].map(|port| line[port].as_str().unwrap().to_owned());

@@ -1,0 +1,97 @@
+"""What one review costs, beside the limit and OPA, and how that grows."""
+
+import base64
+import json
+import re
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass
+
+from support import LAB, MIRROR, Api, Json, Server, assert_rewritten, contenders, memory, mirrorhook, review, sh, table, timed
+
+ROUNDS, SECONDS = 5, 3
+
+
+@dataclass
+class Result:
+    rate: float
+    cpu_us: float
+    p99_ms: float
+
+
+def prepare(server: Server, body: Json, must_patch: bool = True) -> str:
+    """Checks the answer, and returns the command that sends this review over 16 connections."""
+    text = json.dumps(body, separators=(",", ":"))
+    response = json.loads(Api(server.port).send("POST", server.path, text))["response"]
+    assert response["allowed"] and response["uid"] == body["request"]["uid"]
+    if must_patch:
+        *images, originals = [operation["value"] for operation in json.loads(base64.b64decode(response["patch"]))]
+        assert_rewritten(body["request"]["object"], images, originals)
+    file = LAB / f"review-{len(text)}.json"
+    file.write_text(text)
+    return f"h2load --h1 -c16 -H content-type:application/json -d {file} {server.url}"
+
+
+def measure(server: Server, command: str) -> Result:
+    before = server.cpu_seconds()
+    output = sh(f"rm -f {LAB}/times; {command} -D{SECONDS} --log-file={LAB}/times")
+    cpu = server.cpu_seconds() - before
+    assert re.search(r" 0 failed, 0 errored", output) and " 0 3xx, 0 4xx, 0 5xx" in output, output
+    times = sorted(int(line.split()[2]) for line in (LAB / "times").read_text().splitlines())
+    return Result(len(times) / SECONDS, cpu / len(times) * 1e6, times[len(times) * 99 // 100] / 1000)
+
+
+def compare(cases: dict[str, tuple[Server, str]]) -> dict[str, Result]:
+    """Medians of rounds in which the cases take turns, so that drift hits all alike."""
+    rounds = [{name: measure(*case) for name, case in cases.items()} for _ in range(ROUNDS)]
+    columns = {name: zip(*(vars(results[name]).values() for results in rounds)) for name in cases}
+    return {name: Result(*map(statistics.median, values)) for name, values in columns.items()}
+
+
+def with_containers(count: int) -> Json:
+    body = review()
+    spec = body["request"]["object"]["spec"]
+    spec["containers"] = [spec["containers"][index % 5] | {"name": f"c{index}"} for index in range(count)]
+    return body
+
+
+def soak() -> None:
+    rules = LAB / "soak.yaml"
+    rules.write_text(f"mirror: {MIRROR}")
+    server = mirrorhook(8005, f"--rules {rules}")
+    command, rows, reloads = prepare(server, review()), [], 0
+    for done in range(100_000, 1_100_000, 100_000):
+        load = subprocess.Popen(f"{command} -n100000".split(), stdout=subprocess.PIPE, text=True)
+        while load.poll() is None:
+            reloads += 1
+            rules.write_text(f"mirror: {MIRROR} # {reloads}")
+            time.sleep(0.6)
+        assert " 100000 succeeded" in load.communicate()[0]
+        rows.append([done, reloads, memory(server.process.pid)])
+    table("A million reviews, with the rules changing", [["reviews", "edits", "RSS MiB"], rows[0], rows[4], rows[-1]])
+
+
+def main() -> None:
+    servers = contenders()
+    many = "".join(f"- {{from: r{n}.example.com/team, to: {MIRROR}/r{n}}}\n" for n in range(9_994))
+    (LAB / "many.yaml").write_text(f"mirror: {MIRROR}\nrules:\n{many}")
+    servers["mirrorhook, 10,000 rules"] = mirrorhook(8004, f"--rules {LAB}/many.yaml")
+    results = compare({name: (server, prepare(server, review(), name != "limit")) for name, server in servers.items()})
+    rows = [
+        [name, round(r.rate), r.cpu_us, r.cpu_us / results["limit"].cpu_us, r.p99_ms, memory(servers[name].process.pid)]
+        for name, r in results.items()
+    ]
+    table("Reviews", [["server", "reviews/s", "CPU µs", "times the limit", "p99 ms", "RSS MiB"], *rows])
+
+    seconds, _, output = timed(f"mirrorhook check {LAB}/many.yaml")
+    assert "10000 rules" in output
+    print(f"\n10,000 rules load in {seconds} s")
+
+    ours = servers["mirrorhook"]
+    results = compare({str(count): (ours, prepare(ours, with_containers(count))) for count in (5, 50, 500)})
+    table("By the Pod's size", [["containers", "CPU µs"], *([count, r.cpu_us] for count, r in results.items())])
+    soak()
+
+
+main()
