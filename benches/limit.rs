@@ -38,6 +38,8 @@ async fn main() -> anyhow::Result<()> {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
         let (handshake, routes) = (tls.accept(stream), routes.clone());
-        tokio::spawn(async move { Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(handshake.await?), routes).await });
+        tokio::spawn(async move {
+            Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(handshake.await?), routes).await
+        });
     }
 }

@@ -148,21 +148,14 @@ fn every_dashboard_query_has_data_in_a_real_prometheus() {
 
     let dashboard: Value = serde_json::from_str(include_str!("../../charts/mirrorhook/files/dashboard.json")).unwrap();
     let queries = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    for (index, query) in
-        queries.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "1m")).enumerate()
-    {
+    let unscheduled =
+        merged(pod("", &["quay.io/a"]), json!({"metadata": {"generateName": "p-"}, "spec": {"schedulerName": "none"}}));
+    for query in queries.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "1m")) {
         eventually(&query, || {
-            namespace
-                .create(
-                    &merged(
-                        pod("", &["quay.io/a"]),
-                        json!({"metadata": {"generateName": format!("p{index}-")}, "spec": {"schedulerName": "none"}}),
-                    ),
-                    "",
-                )
-                .unwrap();
+            namespace.create(&unscheduled, "").unwrap();
             let answer = run_with("promtool query instant http://127.0.0.1:9099 \"$(cat)\"", &query).stdout;
-            answer.contains("=>") && !answer.contains("NaN")
+            // The quantile of an idle route is NaN.
+            answer.lines().any(|line| line.contains("=>") && !line.contains("NaN"))
         });
     }
 }

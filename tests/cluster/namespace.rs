@@ -119,7 +119,7 @@ impl Namespace {
 impl Drop for Namespace {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            println!("{}", self.kubectl("get pods,events").stdout);
+            println!("{}", self.kubectl("get pods,events | tail -40").stdout);
             println!("{}", run("kubectl -n kube-system logs -l app.kubernetes.io/name=mirrorhook --tail=25").stdout);
         }
         // Stuck Pods that lingered would count in the next test's gauges.
