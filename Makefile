@@ -38,6 +38,8 @@ test-dockerfile: setup ## Run the whole Dockerfile for amd64 and arm64, on a sta
 lint: setup ## Check format, lints, the chart and the generated files
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
 	shellcheck $(SCRIPTS)
 	$(WITH_TOOLS) ruff check benches tests
 	$(WITH_TOOLS) ruff format --check benches tests
@@ -47,11 +49,11 @@ lint: setup ## Check format, lints, the chart and the generated files
 generate: setup ## Write deploy/ and the schemas from the chart and the types
 	$(WITH_TOOLS) scripts/generate
 
-fuzz: ## Fuzz the reference parser and the review path: [SECONDS_EACH=600]
+fuzz: setup ## Fuzz the reference parser and the review path: [SECONDS_EACH=600]
 	fuzz/run $(or $(SECONDS_EACH),600)
 
 bench: setup image ## Measure against the limit and the peers: [ONLY=name]
 	scripts/bench $(ONLY)
 
 setup: ## Install what the demo and the tests need
-	@scripts/setup prometheus shellcheck
+	@scripts/setup g++ prometheus shellcheck

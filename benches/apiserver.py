@@ -37,7 +37,10 @@ def main() -> None:
         api.send("POST", PATH, bodies[name])
         times[name].append((time.perf_counter() - started) * 1000)
     base = statistics.median(times["nothing"])
-    rows = [[name, statistics.median(ms), statistics.median(ms) - base, statistics.quantiles(ms, n=100)[98]] for name, ms in times.items()]
+    rows = [
+        [name, statistics.median(ms), statistics.median(ms) - base, statistics.quantiles(ms, n=100)[98]]
+        for name, ms in times.items()
+    ]
     table("A dry-run Pod creation", [["through", "median ms", "added ms", "p99 ms"], *rows])
 
 

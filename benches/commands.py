@@ -40,8 +40,15 @@ def fill_source() -> list[str]:
     sh(f"""mkdir -p {LAB}/layout/blobs/sha256; echo '{{"imageLayoutVersion": "1.0.0"}}' >{LAB}/layout/oci-layout""")
     bases, manifests = [layer(size) for size in (250, 100, 50)], []
     for index in range(IMAGES):
-        config = store(json.dumps({"os": "linux", "architecture": "amd64", "author": str(index)}).encode(), "config.v1+json")
-        manifest = {"schemaVersion": 2, "mediaType": f"{OCI}.manifest.v1+json", "config": config, "layers": [bases[index % 3], layer(20)]}
+        config = store(
+            json.dumps({"os": "linux", "architecture": "amd64", "author": str(index)}).encode(), "config.v1+json"
+        )
+        manifest = {
+            "schemaVersion": 2,
+            "mediaType": f"{OCI}.manifest.v1+json",
+            "config": config,
+            "layers": [bases[index % 3], layer(20)],
+        }
         name = {"org.opencontainers.image.ref.name": f"source.test/app{index}:1"}
         manifests.append(store(json.dumps(manifest).encode(), "manifest.v1+json") | {"annotations": name})
     (LAB / "layout/index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
@@ -68,7 +75,9 @@ def sync() -> None:
         empty_target()
         results[name].append(timed(tools[name], "\n".join(names))[:2])
         assert sh(f"xargs -I% crane digest {TARGET}/%", "\n".join(names)).split() == digests
-    rows = [[name, statistics.median(s for s, _ in runs), max(peak for _, peak in runs)] for name, runs in results.items()]
+    rows = [
+        [name, statistics.median(s for s, _ in runs), max(peak for _, peak in runs)] for name, runs in results.items()
+    ]
     table("sync: 30 images, 1 GB", [["tool", "s", "peak MiB of one process"], *rows])
 
 

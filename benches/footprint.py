@@ -29,7 +29,10 @@ def main() -> None:
     rows = [["idle RSS, MiB", max(map(memory, replicas))]]
     rows.append(["of that, not shared with the binary's file", max(memory(pid, "RssAnon") for pid in replicas)])
 
-    subprocess.Popen("mirrorhook serve --namespace kube-system --listen 8006 --admin-listen 9006".split(), stderr=subprocess.DEVNULL)
+    subprocess.Popen(
+        ["mirrorhook", "serve", "--namespace", "kube-system", "--listen", "8006", "--admin-listen", "9006"],
+        stderr=subprocess.DEVNULL,
+    )
     rows.append(["start to ready in a cluster, s", wait(is_ready)])
     size = sh(f"SSL_CERT_FILE=$LAB_DIR/ca.crt skopeo inspect --raw docker://{image} | jq '[.layers[].size] | add'")
     table("Footprint", [["figure", "value"], *rows, ["compressed image, MB", int(size) / 1e6]])

@@ -8,9 +8,23 @@ import subprocess
 import time
 from dataclasses import dataclass
 
-from support import LAB, MIRROR, Api, Json, Server, assert_rewritten, contenders, memory, mirrorhook, review, sh, table, timed
+from support import (
+    LAB,
+    MIRROR,
+    Api,
+    Json,
+    Server,
+    assert_rewritten,
+    contenders,
+    memory,
+    mirrorhook,
+    review,
+    sh,
+    table,
+    timed,
+)
 
-ROUNDS, SECONDS = 5, 3
+ROUNDS, SECONDS = 21, 1
 
 
 @dataclass

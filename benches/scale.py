@@ -5,7 +5,21 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from support import LAB, MIRROR, Api, Server, admin_page, memory, mirrorhook, register, sample_pod, sh, table, timed, wait
+from support import (
+    LAB,
+    MIRROR,
+    Api,
+    Server,
+    admin_page,
+    memory,
+    mirrorhook,
+    register,
+    sample_pod,
+    sh,
+    table,
+    timed,
+    wait,
+)
 
 PODS, STUCK, WORKERS = 10_000, 1_000, 4
 PATH = "/api/v1/namespaces/default/pods"
@@ -16,11 +30,17 @@ def create_share(worker: int) -> None:
     for index in range(worker, PODS, WORKERS):
         pod["metadata"]["name"] = name = f"p{index}"
         api.send("POST", PATH, json.dumps(pod))
-        statuses = [{"name": c["name"], "image": c["image"], "state": {"running": {}}} for c in pod["spec"]["containers"]]
+        statuses = [
+            {"name": c["name"], "image": c["image"], "state": {"running": {}}} for c in pod["spec"]["containers"]
+        ]
         if index < STUCK:
             message = f'failed to pull "{statuses[0]["image"]}": 403 Forbidden'
             statuses[0]["state"] = {"waiting": {"reason": "ErrImagePull", "message": message}}
-        api.send("PATCH", f"{PATH}/{name}/status", json.dumps({"status": {"phase": "Running", "containerStatuses": statuses}}))
+        api.send(
+            "PATCH",
+            f"{PATH}/{name}/status",
+            json.dumps({"status": {"phase": "Running", "containerStatuses": statuses}}),
+        )
 
 
 def moves(replicas: list[Server]) -> int:

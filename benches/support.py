@@ -129,7 +129,9 @@ def register(name: str, server: Server, selectors: Json) -> None:
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "clientConfig": {"url": server.url, "caBundle": sh(f"base64 -w0 {LAB}/ca.crt")},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pods"]}],
+        "rules": [
+            {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pods"]}
+        ],
     }
     path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
     Api().call("POST", path, {"metadata": {"name": f"bench-{name.lower()}"}, "webhooks": [webhook | selectors]})

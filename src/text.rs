@@ -41,6 +41,15 @@ pub fn normalize(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
+/// Names what a web page or chat has left in YAML that does not parse, since the eye does not see it.
+pub fn paste_hint(source: &str) -> Option<String> {
+    source.lines().zip(1..).find_map(|(line, number)| match line.split('#').next()? {
+        code if code.starts_with("```") => Some(format!("; remove the Markdown fence on line {number}")),
+        code if code.contains('\u{a0}') => Some(format!("; line {number} has a no-break space, so retype its spaces")),
+        _ => None,
+    })
+}
+
 /// Someone else's text on one line, without control characters, cut to a length.
 pub struct Printable<'a>(pub &'a str, pub usize);
 

@@ -9,7 +9,8 @@ use mirrorhook_fuzz::admission::{Mode, Policy, review_enforcement, review_images
 use mirrorhook_fuzz::rules::{Health, Rules};
 use serde_json::Value;
 
-static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::parse(include_str!("../../tests/fixtures/rules.yaml")).unwrap());
+static RULES: LazyLock<Rules> =
+    LazyLock::new(|| Rules::parse(include_str!("../../tests/fixtures/rules.yaml")).unwrap());
 
 fn patch_for(body: &[u8]) -> Option<json_patch::Patch> {
     let policy = Policy { rules: &RULES, health: &Health::default(), mode: Mode::Rewrite };
@@ -23,12 +24,18 @@ fn could_be_stored(pod: &Value) -> bool {
     let mut names = HashSet::new();
     let lists = ["containers", "initContainers", "ephemeralContainers", "volumes"];
     let mut items = lists.iter().flat_map(|list| pod["spec"][list].as_array().into_iter().flatten());
-    let is_sound = |item: &Value| item["name"].as_str().is_some_and(|name| !name.contains('/')) && !item["image"].is_array();
-    pod["spec"].is_object() && !pod["metadata"].is_array() && items.all(|item| is_sound(item) && names.insert(item["name"].to_string()))
+    let is_sound =
+        |item: &Value| item["name"].as_str().is_some_and(|name| !name.contains('/')) && !item["image"].is_array();
+    pod["spec"].is_object()
+        && !pod["metadata"].is_array()
+        && items.all(|item| is_sound(item) && names.insert(item["name"].to_string()))
 }
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    for response in [review_enforcement(body, &RULES).map(|outcome| outcome.response), review_rules(body, "1")].into_iter().flatten() {
+    for response in [review_enforcement(body, &RULES).map(|outcome| outcome.response), review_rules(body, "1")]
+        .into_iter()
+        .flatten()
+    {
         serde_json::from_slice::<Value>(&response.to_json()).unwrap();
     }
     let (Some(patch), Ok(mut review)) = (patch_for(body), serde_json::from_slice::<Value>(body)) else { return };

@@ -51,13 +51,19 @@ impl Selection {
         let (mut inventory, namespace) = (Inventory::new(rules), self.namespace.as_deref().unwrap_or("default"));
         self.images.iter().for_each(|image| inventory.add(image, Context::plain(namespace)));
         for file in &self.file {
-            inventory.add_file(&text::decode(&input::read(file)?).0, namespace).with_context(|| input::name(file))?;
+            let name = input::name(file);
+            let notes = inventory.add_file(&text::decode(&input::read(file)?).0, namespace).context(name.clone())?;
+            notes.about(&name).for_each(|note| output::note(&note));
         }
         if self.cluster {
             let add = |namespace: &str, pod: &_| inventory.add_pod(namespace, pod);
             workloads::pods_and_templates(&self.access.connect().await?, self.namespace.as_deref(), add).await?;
         }
-        Ok(inventory.into_images())
+        let images = inventory.into_images();
+        if images.is_empty() {
+            output::note("note: no images were found");
+        }
+        Ok(images)
     }
 }
 

@@ -11,6 +11,7 @@ mod output;
 mod rewrite;
 mod serve;
 mod sync;
+mod sync_report;
 
 use std::process::ExitCode;
 

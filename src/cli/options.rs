@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 
+use super::{input, output};
 use crate::cluster::Api;
 use crate::cluster::installation;
 use crate::rules::{Rules, RulesError};
@@ -54,7 +55,11 @@ impl RulesSource {
             (Some(path), _) => {
                 let bytes =
                     files::read(if path == "-" { "/dev/stdin".as_ref() } else { path }).map_err(|why| anyhow!(why))?;
-                Some(Read { name: path.display().to_string(), rules: Rules::from_file(&bytes) })
+                let name = input::name(path);
+                if bytes.trim_ascii().is_empty() {
+                    output::note(&format!("note: {name} is empty, so only the built-in rule applies"));
+                }
+                Some(Read { name, rules: Rules::from_file(&bytes) })
             }
             (None, Some(mirror)) => Some(Read { name: "--mirror".into(), rules: Rules::from_mirror(mirror) }),
             (None, None) => None,

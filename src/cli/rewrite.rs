@@ -35,7 +35,7 @@ impl Rewrite {
             bytes = input::read(file)?;
             (source, encoding) = text::decode(&bytes);
             let rewritten = manifest::rewrite(&source, &self.namespace, policy).with_context(|| input::name(file))?;
-            notes.extend(rewritten.notes.iter().map(|note| format!("{}: {note}", input::name(file))));
+            notes.extend(rewritten.notes.about(&input::name(file)));
             texts.push(rewritten.text);
         }
         output::print(match <[String; 1]>::try_from(texts) {

@@ -2,22 +2,19 @@
 
 use std::path::PathBuf;
 
-use indicatif::{HumanBytes, MultiProgress};
-use serde_json::json;
-
 use super::Verdict;
 use super::images::Selection;
 use super::output::{self, Format};
+use super::sync_report::Report;
 use crate::cluster::workloads;
 use crate::image::Reference;
 use crate::manifest::inventory::{Image, Inventory};
 use crate::registry::check::{self, Platform};
 use crate::registry::folder::Folder;
 use crate::registry::store::Store;
-use crate::registry::sync::{self, Blobs, Outcome, Task};
+use crate::registry::sync::{self, Outcome, Task};
 use crate::registry::{Client, Settings};
 use crate::rules::{Context, Prefix, Reason, Rules};
-use crate::text::{Printable, counted};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("action").args(["check", "save", "load"]))]
@@ -54,7 +51,7 @@ impl Sync {
     pub async fn run(self) -> anyhow::Result<Verdict> {
         let client = Client::new(&Settings { ca_files: self.ca_file.clone(), plain_http: self.plain_http.clone() })?;
         let loaded = self.load.as_deref().map(Folder::open).transpose()?;
-        let mut report = Report { is_json: self.output == Format::Json, bars: MultiProgress::new(), rows: Vec::new() };
+        let mut report = Report::new(self.output);
         let images = self.images(loaded.as_ref(), &mut report).await?;
         let saved = self.save.as_deref().map(Folder::create).transpose()?;
 
@@ -128,70 +125,5 @@ impl Sync {
             output::note(&format!("note: architectures are not checked; give --platform ({why})"));
         }
         platforms
-    }
-}
-
-#[derive(serde::Serialize)]
-struct Row {
-    image: String,
-    destination: Option<String>,
-    status: &'static str,
-    detail: Option<String>,
-}
-
-struct Report {
-    is_json: bool,
-    bars: MultiProgress,
-    rows: Vec<Row>,
-}
-
-impl Report {
-    fn add_outcome(&mut self, task: &Task<'_>, outcome: &Outcome) {
-        let (status, detail) = match outcome {
-            Outcome::Copied => ("copied", None),
-            Outcome::Present => ("present", None),
-            Outcome::Lacking(what) => ("missing", Some(&**what)),
-            Outcome::Failed(why) => ("failed", Some(&**why)),
-        };
-        self.add(task.image, Some(task.destination).filter(|destination| *destination != task.image), status, detail);
-    }
-
-    fn add(&mut self, image: &str, destination: Option<&str>, status: &'static str, detail: Option<&str>) {
-        let after =
-            |separator: &str, text: Option<&str>| text.map(|text| format!("{separator}{text}")).unwrap_or_default();
-        let line = format!("{status:7} {image}{}{}", after(" -> ", destination), after(": ", detail));
-        // Copying goes on without a reader; the summary reports the closed pipe.
-        self.bars.suspend(|| match status {
-            "failed" => output::note(&line),
-            _ if self.is_json => {}
-            _ => drop(output::print(format!("{}\n", Printable(&line, 2000)))),
-        });
-        self.rows.push(Row {
-            image: image.into(),
-            destination: destination.map(String::from),
-            status,
-            detail: detail.map(String::from),
-        });
-    }
-
-    fn finish(mut self, blobs: Option<Blobs>) -> anyhow::Result<Verdict> {
-        self.rows.sort_by(|a, b| (&a.image, &a.destination).cmp(&(&b.image, &b.destination)));
-        let count = |status: &str| self.rows.iter().filter(|row| row.status == status).count();
-        if self.is_json {
-            output::json(&json!({"images": self.rows, "blobs": blobs}))?;
-        } else {
-            let first = if blobs.is_some() { "copied" } else { "missing" };
-            let images =
-                [first, "present", "skipped", "failed"].map(|status| format!("{} {status}", count(status))).join(", ");
-            let blobs = blobs.map(|Blobs { copied, mounted, present, bytes }| {
-                format!(
-                    "; {} moved ({}), {mounted} mounted, {present} present",
-                    counted(copied, "blob"),
-                    HumanBytes(bytes)
-                )
-            });
-            output::print(format!("{images}{}\n", blobs.unwrap_or_default()))?;
-        }
-        Ok(Verdict::problem_if(count("failed") + count("missing") > 0))
     }
 }

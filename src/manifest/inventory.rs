@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Notes;
 use super::tree::for_each_document;
 use crate::admission::pod::{Place, Pod};
 use crate::admission::{Mode, Policy, Records};
@@ -62,8 +63,8 @@ impl<'r> Inventory<'r> {
     }
 
     /// Manifests, or a list with one image to a line.
-    pub fn add_file(&mut self, source: &str, namespace: &str) -> anyhow::Result<()> {
-        let source = normalize(source);
+    pub fn add_file(&mut self, source: &str, namespace: &str) -> anyhow::Result<Notes> {
+        let (source, mut notes) = (normalize(source), Notes::default());
         let lines =
             || source.lines().filter_map(|line| line.split('#').next().map(str::trim)).filter(|line| !line.is_empty());
         let is_structure = |line: &str| {
@@ -78,13 +79,14 @@ impl<'r> Inventory<'r> {
                 .filter(|line| *line != "---")
                 .map(|line| line.trim_start_matches("- ").trim_matches(['"', '\'']));
             images.for_each(|image| self.add(image, Context::plain(namespace)));
-            return Ok(());
+            return Ok(notes);
         }
         for_each_document(&source, |root| {
-            super::templates(root)?
+            super::templates(root, &mut notes)?
                 .iter()
                 .for_each(|found| self.add_pod(found.namespace.unwrap_or(namespace), &found.pod));
             Ok(())
-        })
+        })?;
+        Ok(notes)
     }
 }

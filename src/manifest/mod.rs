@@ -4,12 +4,17 @@ pub mod inventory;
 mod rewrite;
 pub mod tree;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use crate::admission::pod::{Place, Pod, Slot};
+use crate::text::quoted;
 pub use rewrite::rewrite;
 use tree::Node;
+
+const MAX_NOTES: usize = 20;
 
 /// A built-in kind that makes Pods.
 pub struct Workload {
@@ -20,6 +25,7 @@ pub struct Workload {
 }
 
 const TEMPLATE: &[&str] = &["spec", "template"];
+const JOB_TEMPLATE: &[&str] = &["spec", "jobTemplate", "spec", "template"];
 pub const WORKLOADS: [Workload; 9] = [
     Workload { kind: "Pod", api_version: "v1", template: &[] },
     Workload { kind: "PodTemplate", api_version: "v1", template: &["template"] },
@@ -29,8 +35,24 @@ pub const WORKLOADS: [Workload; 9] = [
     Workload { kind: "DaemonSet", api_version: "apps/v1", template: TEMPLATE },
     Workload { kind: "StatefulSet", api_version: "apps/v1", template: TEMPLATE },
     Workload { kind: "Job", api_version: "batch/v1", template: TEMPLATE },
-    Workload { kind: "CronJob", api_version: "batch/v1", template: &["spec", "jobTemplate", "spec", "template"] },
+    Workload { kind: "CronJob", api_version: "batch/v1", template: JOB_TEMPLATE },
 ];
+
+/// What the user should hear besides the result, each thing once.
+#[derive(Default)]
+pub struct Notes(BTreeSet<String>);
+
+impl Notes {
+    fn add(&mut self, note: String) {
+        if self.0.len() < MAX_NOTES {
+            self.0.insert(note);
+        }
+    }
+
+    pub fn about(&self, file: &str) -> impl Iterator<Item = String> {
+        self.0.iter().map(move |note| format!("{file}: {note}"))
+    }
+}
 
 /// A Pod as admission would see it, and where it was written.
 struct Template<'d> {
@@ -81,7 +103,7 @@ impl<'d> Template<'d> {
     }
 }
 
-fn templates(root: Node<'_>) -> anyhow::Result<Vec<Template<'_>>> {
+fn templates<'d>(root: Node<'d>, notes: &mut Notes) -> anyhow::Result<Vec<Template<'d>>> {
     let is_objects = root.is_map() || root.is_null() || (root.is_list() && root.items().all(Node::is_map));
     ensure!(is_objects, "line {}: this is not a Kubernetes object", root.line());
     let mut found = Vec::new();
@@ -90,15 +112,19 @@ fn templates(root: Node<'_>) -> anyhow::Result<Vec<Template<'_>>> {
         pending.extend(object.items().map(|item| (item, implied_kind)));
         let kind = object.text_at(&["kind"]).unwrap_or(implied_kind);
         // A custom resource may share a name with a built-in kind, but its group has a dot.
-        if object.text_at(&["apiVersion"]).is_some_and(|version| version.contains('.')) {
-            continue;
-        }
-        if let Some(item_kind) = kind.strip_suffix("List") {
+        let is_built_in = object.text_at(&["apiVersion"]).is_none_or(|version| !version.contains('.'));
+        if let Some(item_kind) = kind.strip_suffix("List").filter(|_| is_built_in) {
             pending.extend(object.get("items").map(|items| (items, item_kind)));
         }
-        let template =
-            WORKLOADS.iter().find(|workload| workload.kind == kind).and_then(|known| object.at(known.template));
-        found.extend(template.map(|template| Template::read(object, template)).transpose()?);
+        let has_containers = |path: &&[&str]| object.at(path).and_then(|pod| pod.at(&["spec", "containers"])).is_some();
+        match WORKLOADS.iter().find(|workload| is_built_in && workload.kind == kind) {
+            Some(known) => found.extend(object.at(known.template).map(|pod| Template::read(object, pod)).transpose()?),
+            None if [&[], TEMPLATE, JOB_TEMPLATE].iter().any(has_containers) => {
+                notes
+                    .add(format!("the kind {} is not a built-in one, so its containers are passed over", quoted(kind)));
+            }
+            None => {}
+        }
     }
     found.reverse();
     Ok(found)

@@ -1,27 +1,25 @@
 //! Changes the images in a text, and no other byte.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::bail;
 
+use super::Notes;
 use super::tree::{Node, for_each_document};
 use crate::admission::Policy;
 use crate::rules::Reason;
 use crate::text::quoted;
 
-const MAX_NOTES: usize = 20;
-
 pub struct Rewritten {
     pub text: String,
-    /// What the webhook would have done or said besides.
-    pub notes: BTreeSet<String>,
+    pub notes: Notes,
 }
 
 /// What each place that names an image should say, by its first byte.
 type Wanted<'d> = BTreeMap<usize, (Node<'d>, String)>;
 
 pub fn rewrite(source: &str, default_namespace: &str, policy: Policy<'_>) -> anyhow::Result<Rewritten> {
-    let mut result = Rewritten { text: String::with_capacity(source.len()), notes: BTreeSet::new() };
+    let mut result = Rewritten { text: String::with_capacity(source.len()), notes: Notes::default() };
     let mut copied = 0;
     for_each_document(source, |root| {
         let wanted = wanted_images(root, default_namespace, policy, &mut result.notes)?;
@@ -55,11 +53,10 @@ fn wanted_images<'d>(
     root: Node<'d>,
     namespace: &str,
     policy: Policy<'_>,
-    notes: &mut BTreeSet<String>,
+    notes: &mut Notes,
 ) -> anyhow::Result<Wanted<'d>> {
     let mut wanted = Wanted::new();
-    let mut note = |note: String| notes.len() < MAX_NOTES && notes.insert(note);
-    for template in super::templates(root)? {
+    for template in super::templates(root, notes)? {
         let context = template.pod.context(template.namespace.unwrap_or(namespace), policy);
         for slot in template.pod.slots() {
             let Some(node) = template.image_node(&slot) else { continue };
@@ -71,13 +68,16 @@ fn wanted_images<'d>(
                         .as_deref()
                         .filter(|name| !template.pod.pull_secrets().any(|own| own == *name))
                     {
-                        note(format!("Pods that pull from {} need imagePullSecrets: {secret}", mirror.prefix.registry));
+                        notes.add(format!(
+                            "Pods that pull from {} need imagePullSecrets: {secret}",
+                            mirror.prefix.registry
+                        ));
                     }
                     image
                 }
                 Err(reason) => {
                     if reason.is_fault() || reason == Reason::Paused {
-                        note(format!("{} is unchanged because {}", quoted(slot.image), reason.explanation()));
+                        notes.add(format!("{} is unchanged because {}", quoted(slot.image), reason.explanation()));
                     }
                     slot.image
                 }

@@ -9,6 +9,8 @@ use anyhow::{anyhow, ensure};
 use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
+use crate::text::paste_hint;
+
 const MAX_MERGE_DEPTH: usize = 16;
 /// Aliases can make a small file look endless, so reading it may visit each node only this often.
 const VISITS_PER_NODE: usize = 200;
@@ -51,7 +53,8 @@ pub fn for_each_document(source: &str, mut visit: impl FnMut(Node<'_>) -> anyhow
         while let Some(next) = parser.next_event() {
             let (event, span) = next.map_err(|error| {
                 let line = line_at(source, part.start) + error.marker().line().saturating_sub(1);
-                anyhow!("line {line}, column {}: not YAML or JSON: {}", error.marker().col() + 1, error.info())
+                let (column, hint) = (error.marker().col() + 1, paste_hint(source).unwrap_or_default());
+                anyhow!("line {line}, column {column}: not YAML or JSON: {}{hint}", error.info())
             })?;
             let bytes = span.byte_range().map_or(0..0, |bytes| part.start + bytes.start..part.start + bytes.end);
             let (content, anchor) = match event {
@@ -101,7 +104,7 @@ pub fn json_values(source: &str, start: usize) -> Option<Vec<Range<usize>>> {
     Some(parts)
 }
 
-pub fn line_at(source: &str, byte: usize) -> usize {
+fn line_at(source: &str, byte: usize) -> usize {
     source.bytes().take(byte).filter(|b| *b == b'\n').count() + 1
 }
 

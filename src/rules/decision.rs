@@ -2,7 +2,7 @@
 
 use super::error::Origin;
 use super::{Entry, Health, Mirror, Rules};
-use crate::image::{MAX_NAME, Reference};
+use crate::image::{MAX_NAME, Reference, is_path};
 
 /// Istio replaces this image name after we have run.
 const PLACEHOLDER: &str = "auto";
@@ -167,11 +167,10 @@ impl Rules {
 
         let mut candidates = Vec::with_capacity(entry.rule.mirrors.len() + 1);
         for (position, mirror) in entry.rule.mirrors.iter().enumerate() {
-            let image = [&mirror.prefix.text, &*rest, reference.version].concat();
-            // Without a host of its own, `mirror.test:3.9` would name an image on Docker Hub.
-            let is_sound =
-                |image: Reference<'_>| image.host.is_some_and(|host| host.len() + image.path.len() < MAX_NAME);
-            if Reference::parse(&image).is_ok_and(is_sound) {
+            // Without a path, `mirror.test:3.9` would name an image on Docker Hub.
+            let has_path = !rest.is_empty() || !mirror.prefix.is_bare_host();
+            if has_path && mirror.prefix.text.len() + rest.len() <= MAX_NAME {
+                let image = [&mirror.prefix.text, &*rest, reference.version].concat();
                 let is_down = health.down.contains(&mirror.prefix.registry);
                 candidates.push(Candidate { image, mirror: Some(mirror), position, is_down });
             }
@@ -186,7 +185,7 @@ impl Rules {
         Ok(Route { from: &entry.from, candidates })
     }
 
-    /// The rewriting rule for a canonical name, and the path that goes after its `to`.
+    /// The rewriting rule for a canonical name, and what goes after its `to`: nothing, or a slash and a valid path.
     fn most_specific<'n>(&self, name: &'n str, namespace: &str) -> Result<(&Entry, std::borrow::Cow<'n, str>), Reason> {
         let entry_at = |from: &str| -> Option<Result<&Entry, Reason>> {
             let source = self.sources.get(from)?;
@@ -208,7 +207,9 @@ impl Rules {
         let suffixes = host.match_indices('.').filter_map(|(dot, _)| host.get(dot..)).filter(|s| s.len() < MAX_NAME);
         let entry =
             suffixes.chain([""]).find_map(|suffix| entry_at(&["*", suffix].concat())).ok_or(Reason::NoRule)??;
-        Ok((entry, ["/", &name.replacen(':', "-", 1)].concat().into()))
+        // Not every host makes a path component: an IPv6 address does not.
+        let path = Some(name.replacen(':', "-", 1)).filter(|path| is_path(path)).ok_or(Reason::InvalidResult)?;
+        Ok((entry, ["/", &path].concat().into()))
     }
 }
 

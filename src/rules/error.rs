@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_saphyr::{Error as YamlError, Location, MessageFormatter, Spanned, UserMessageFormatter};
 
-use crate::text::{printable, quoted};
+use crate::text::{paste_hint, printable, quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Position {
@@ -82,7 +82,7 @@ impl RulesError {
                 format!("{}{hint}", printable(&UserMessageFormatter.format_message(other)))
             }
         };
-        Self { position, message }
+        Self { position, message: message + &paste_hint(source).unwrap_or_default() }
     }
 }
 

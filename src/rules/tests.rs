@@ -45,7 +45,7 @@ fn without_rules_the_old_kubernetes_registry_goes_to_the_new() {
 
 #[test]
 fn the_most_specific_rule_wins_in_any_order() {
-    let mut lines = vec![
+    let mut lines = [
         "- {from: '*', to: m.io/any, flatten: true}",
         "- {from: '*.pkg.dev', to: m.io/dev}",
         "- {from: '*.eu.pkg.dev', to: m.io/eu}",
@@ -99,7 +99,7 @@ fn a_mirror_that_is_down_goes_last() {
     let order = |down: &[&str], may_fall_back| {
         let health = Health { down: down.iter().map(|host| host.to_string()).collect(), recoveries: 0 };
         let decision = rules.decide("q.io/x", Context { may_fall_back, ..rules.context("default") }, &health);
-        decision.candidates().iter().map(|candidate| &candidate.image[..1]).collect::<String>()
+        decision.candidates().iter().map(|candidate| candidate.image.chars().next().unwrap()).collect::<String>()
     };
     assert_eq!(order(&[], true), "abq");
     assert_eq!(order(&["a.io"], true), "bqa");

@@ -95,3 +95,26 @@ fn bash_completes_commands() {
     let script = "source <(mirrorhook completions bash); COMP_WORDS=(mirrorhook doc); COMP_CWORD=1; _mirrorhook mirrorhook doc mirrorhook";
     assert_eq!(sh(&format!("set +u; {script}; echo ${{COMPREPLY[@]}}")), "doctor");
 }
+
+#[test]
+fn what_pasting_leaves_behind_is_named() {
+    for command in ["check -", "rewrite --mirror m.test", "import k3s -"] {
+        let status = if command == "check -" { 1 } else { 2 };
+        let command = format!("mirrorhook {command}");
+        run_with(&command, "mirror:\u{a0}a.io\npaused: true\n").fails(status, "line 1 has a no-break space");
+        run_with(&command, "```yaml\npaused: true\n```\n").fails(status, "remove the Markdown fence on line 1");
+    }
+}
+
+#[test]
+fn nothing_is_passed_over_in_silence() {
+    let pod = json!({"spec": {"containers": [{"image": "nginx"}]}});
+    let rollout = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "spec": {"template": pod}});
+    for command in ["rewrite", "images -f -"] {
+        let command = format!("mirrorhook {command} --mirror m.test");
+        run_with(&command, rollout.to_string()).fails(0, "the kind \"Rollout\" is not a built-in one");
+        run_with(&command, pod.to_string()).fails(0, "the kind \"\" is not");
+    }
+    run("mirrorhook images --mirror m.test -f -").fails(0, "no images were found");
+    run("mirrorhook explain nginx --rules -").fails(0, "standard input is empty");
+}
