@@ -43,6 +43,7 @@ lint: setup ## Check format, lints, the chart and the generated files
 	shellcheck $(SCRIPTS)
 	$(WITH_TOOLS) ruff check benches tests
 	$(WITH_TOOLS) ruff format --check benches tests
+	mypy --strict benches
 	$(WITH_TOOLS) helm lint --strict charts/mirrorhook
 	$(WITH_TOOLS) scripts/generate --check
 
@@ -56,4 +57,4 @@ bench: setup image ## Measure against the limit and the peers: [ONLY=name]
 	scripts/bench $(ONLY)
 
 setup: ## Install what the demo and the tests need
-	@scripts/setup g++ prometheus shellcheck
+	@scripts/setup g++ mypy prometheus shellcheck

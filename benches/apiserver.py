@@ -17,16 +17,20 @@ def pod_through(name: str) -> Json:
     return pod
 
 
+def await_rewriting(api: Api, name: str) -> None:
+    wait(lambda: ORIGINALS in api.call("POST", PATH, pod_through(name))["metadata"]["annotations"])
+    stored = api.call("POST", PATH, pod_through(name))
+    images = [container["image"] for container in stored["spec"]["containers"]]
+    assert_rewritten(sample_pod(), images, stored["metadata"]["annotations"][ORIGINALS])
+
+
 def main() -> None:
     for name, server in contenders().items():
         register(name, server, {"objectSelector": {"matchLabels": {"through": name}}})
     sh(f"kubectl apply -f {HERE}/peer-policy.yaml")
     api = Api()
     for name in ("mirrorhook", "OPA", "policy"):
-        wait(lambda name=name: ORIGINALS in api.call("POST", PATH, pod_through(name))["metadata"]["annotations"])
-        stored = api.call("POST", PATH, pod_through(name))
-        images = [container["image"] for container in stored["spec"]["containers"]]
-        assert_rewritten(sample_pod(), images, stored["metadata"]["annotations"][ORIGINALS])
+        await_rewriting(api, name)
 
     bodies = {name: json.dumps(pod_through(name)) for name in ("nothing", "limit", "mirrorhook", "policy", "OPA")}
     times: dict[str, list[float]] = {name: [] for name in bodies}

@@ -38,7 +38,8 @@ def layer(megabytes: int) -> Json:
 def fill_source() -> list[str]:
     """Three shared bases of 400 MB together, and 20 MB of its own for each image. Returns the digests."""
     sh(f"""mkdir -p {LAB}/layout/blobs/sha256; echo '{{"imageLayoutVersion": "1.0.0"}}' >{LAB}/layout/oci-layout""")
-    bases, manifests = [layer(size) for size in (250, 100, 50)], []
+    bases = [layer(size) for size in (250, 100, 50)]
+    manifests: list[Json] = []
     for index in range(IMAGES):
         config = store(
             json.dumps({"os": "linux", "architecture": "amd64", "author": str(index)}).encode(), "config.v1+json"
@@ -53,7 +54,7 @@ def fill_source() -> list[str]:
         manifests.append(store(json.dumps(manifest).encode(), "manifest.v1+json") | {"annotations": name})
     (LAB / "layout/index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
     sh(f"mirrorhook sync --load {LAB}/layout --rules -", f"rules: [{{from: source.test, to: {MIRROR}}}]")
-    return [manifest["digest"] for manifest in manifests]
+    return [stored["digest"] for stored in manifests]
 
 
 def empty_target() -> None:

@@ -9,7 +9,7 @@ from support import MIRROR, NODE, memory, sh, table, wait
 
 def is_ready() -> bool:
     try:
-        return urllib.request.urlopen(f"http://{NODE}:9006/readyz").status == 200
+        return bool(urllib.request.urlopen(f"http://{NODE}:9006/readyz").status == 200)
     except OSError:
         return False
 

@@ -60,7 +60,7 @@ def compare(cases: dict[str, tuple[Server, str]]) -> dict[str, Result]:
     """Medians of rounds in which the cases take turns, so that drift hits all alike."""
     rounds = [{name: measure(*case) for name, case in cases.items()} for _ in range(ROUNDS)]
     columns = {name: zip(*(vars(results[name]).values() for results in rounds)) for name in cases}
-    return {name: Result(*map(statistics.median, values)) for name, values in columns.items()}
+    return {name: Result(*(statistics.median(column) for column in values)) for name, values in columns.items()}
 
 
 def with_containers(count: int) -> Json:

@@ -68,8 +68,8 @@ class Api:
         assert response.status < 300, answer
         return answer
 
-    def call(self, method: str, path: str, body: Json | None = None) -> Json:
-        return json.loads(self.send(method, path, body and json.dumps(body)))
+    def call(self, method: str, path: str, body: Json) -> Json:
+        return dict(json.loads(self.send(method, path, json.dumps(body))))
 
 
 class Server:
@@ -107,11 +107,11 @@ def contenders() -> dict[str, Server]:
 
 
 def review() -> Json:
-    return json.loads((HERE / "review.json").read_text())
+    return dict(json.loads((HERE / "review.json").read_text()))
 
 
 def sample_pod() -> Json:
-    pod = review()["request"]["object"]
+    pod: Json = review()["request"]["object"]
     del pod["metadata"]["ownerReferences"], pod["metadata"]["managedFields"]
     pod["spec"]["schedulerName"] = "none"
     return pod
