@@ -1,7 +1,7 @@
 //! Rollouts, renewals and a flaky API server, none of which may cost a Pod its rewrite.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -16,18 +16,20 @@ use crate::namespace::*;
 /// Creates Pods without pause, and notes each that came back unchanged.
 pub struct Load {
     stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<(usize, Vec<String>)>>,
+    created: Arc<AtomicUsize>,
+    thread: Option<JoinHandle<Vec<String>>>,
 }
 
 impl Load {
     pub fn start(name: &'static str) -> Self {
         let (namespace, stop) = (Namespace::new(name, Some("rewrite")), Arc::new(AtomicBool::new(false)));
         eventually("a first rewrite", || namespace.image_for("quay.io/a").starts_with(MIRROR));
-        let is_stopped = stop.clone();
+        let created = Arc::new(AtomicUsize::new(0));
+        let (is_stopped, counter) = (stop.clone(), created.clone());
         let thread = std::thread::spawn(move || {
-            let (mut count, mut missed) = (0, Vec::new());
+            let mut missed = Vec::new();
             while !is_stopped.load(Ordering::Relaxed) {
-                count += 1;
+                let count = counter.fetch_add(1, Ordering::Relaxed);
                 let unscheduled =
                     merged(pod(&format!("p{count}"), &["quay.io/a"]), json!({"spec": {"schedulerName": "none"}}));
                 let stored = namespace.create(&unscheduled, "").unwrap();
@@ -41,18 +43,20 @@ impl Load {
                 )
                 .unwrap();
             }
-            (count, missed)
+            missed
         });
-        Self { stop, thread: Some(thread) }
+        Self { stop, created, thread: Some(thread) }
     }
 
-    /// Returns how many were created.
-    pub fn assert_none_missed(mut self) -> usize {
+    fn count(&self) -> usize {
+        self.created.load(Ordering::Relaxed)
+    }
+
+    pub fn assert_none_missed(mut self) {
         self.stop.store(true, Ordering::Relaxed);
-        let (count, missed) = self.thread.take().unwrap().join().unwrap();
-        println!("    {count} Pods created, {} missed", missed.len());
+        let missed = self.thread.take().unwrap().join().unwrap();
+        println!("    {} Pods created, {} missed", self.count(), missed.len());
         assert!(missed.is_empty(), "{missed:?}\n{}", sh("grep 'failing open' $LAB_DIR/log/apiserver.log | tail -5"));
-        count
     }
 }
 
@@ -102,7 +106,8 @@ fn no_pod_is_missed_through_rollouts_renewals_and_rotations() {
     });
     println!("    {handshakes} new connections verified against the caBundle");
     assert_eq!(install::lives(), lives);
-    assert!(load.assert_none_missed() >= 2000);
+    eventually("2,000 Pods", || load.count() >= 2000);
+    load.assert_none_missed();
     install::uninstall();
 }
 
