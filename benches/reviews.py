@@ -1,23 +1,18 @@
 """What one review costs, beside the limit and OPA, and how that grows."""
 
-import base64
-import json
 import re
 import statistics
-import subprocess
-import time
 from dataclasses import dataclass
 
 from support import (
     LAB,
     MIRROR,
-    Api,
     Json,
     Server,
-    assert_rewritten,
     contenders,
     memory,
     mirrorhook,
+    prepare,
     review,
     sh,
     table,
@@ -32,19 +27,6 @@ class Result:
     rate: float
     cpu_us: float
     p99_ms: float
-
-
-def prepare(server: Server, body: Json, must_patch: bool = True) -> str:
-    """Checks the answer, and returns the command that sends this review over 16 connections."""
-    text = json.dumps(body, separators=(",", ":"))
-    response = json.loads(Api(server.port).send("POST", server.path, text))["response"]
-    assert response["allowed"] and response["uid"] == body["request"]["uid"]
-    if must_patch:
-        *images, originals = [operation["value"] for operation in json.loads(base64.b64decode(response["patch"]))]
-        assert_rewritten(body["request"]["object"], images, originals)
-    file = LAB / f"review-{len(text)}.json"
-    file.write_text(text)
-    return f"h2load --h1 -c16 -H content-type:application/json -d {file} {server.url}"
 
 
 def measure(server: Server, command: str) -> Result:
@@ -70,22 +52,6 @@ def with_containers(count: int) -> Json:
     return body
 
 
-def soak() -> None:
-    rules = LAB / "soak.yaml"
-    rules.write_text(f"mirror: {MIRROR}")
-    server = mirrorhook(8005, f"--rules {rules}")
-    command, rows, reloads = prepare(server, review()), [], 0
-    for done in range(100_000, 1_100_000, 100_000):
-        load = subprocess.Popen(f"{command} -n100000".split(), stdout=subprocess.PIPE, text=True)
-        while load.poll() is None:
-            reloads += 1
-            rules.write_text(f"mirror: {MIRROR} # {reloads}")
-            time.sleep(0.6)
-        assert " 100000 succeeded" in load.communicate()[0]
-        rows.append([done, reloads, memory(server.process.pid)])
-    table("A million reviews, with the rules changing", [["reviews", "edits", "RSS MiB"], rows[0], rows[4], rows[-1]])
-
-
 def main() -> None:
     servers = contenders()
     many = "".join(f"- {{from: r{n}.example.com/team, to: {MIRROR}/r{n}}}\n" for n in range(9_994))
@@ -105,7 +71,6 @@ def main() -> None:
     ours = servers["mirrorhook"]
     results = compare({str(count): (ours, prepare(ours, with_containers(count))) for count in (5, 50, 500)})
     table("By the Pod's size", [["containers", "CPU µs"], *([count, r.cpu_us] for count, r in results.items())])
-    soak()
 
 
 main()

@@ -1,5 +1,6 @@
 """What the benchmarks share. They run inside the lab, which ends whatever they start."""
 
+import base64
 import http.client
 import json
 import os
@@ -121,6 +122,19 @@ def assert_rewritten(before: Json, images: list[str], originals: str) -> None:
     written = {container["name"]: container["image"] for container in before["spec"]["containers"]}
     assert images == [f"{MIRROR}/{image}" for image in written.values()], images
     assert json.loads(originals) == written, originals
+
+
+def prepare(server: Server, body: Json, must_patch: bool = True) -> str:
+    """Checks the answer, and returns the command that sends this review over 16 connections."""
+    text = json.dumps(body, separators=(",", ":"))
+    response = json.loads(Api(server.port).send("POST", server.path, text))["response"]
+    assert response["allowed"] and response["uid"] == body["request"]["uid"]
+    if must_patch:
+        *images, originals = [operation["value"] for operation in json.loads(base64.b64decode(response["patch"]))]
+        assert_rewritten(body["request"]["object"], images, originals)
+    file = LAB / f"review-{len(text)}.json"
+    file.write_text(text)
+    return f"h2load --h1 -c16 -H content-type:application/json -d {file} {server.url}"
 
 
 def register(name: str, server: Server, selectors: Json) -> None:
