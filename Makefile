@@ -29,7 +29,9 @@ test-local: setup ## Run the tests that need no cluster
 test-cluster: setup image ## Run the tests on real clusters: [ONLY=name]
 	scripts/cluster-tests $(ONLY)
 
-test-oldest: ## Run the cluster tests on Kubernetes 1.29 with Helm 3
+test-oldest: setup ## Compile with Rust 1.89, and run the cluster tests on Kubernetes 1.29 with Helm 3
+	[ -d target/oldest/rust ] || micromamba create -q -y -p $(CURDIR)/target/oldest/rust -c conda-forge rust=1.89
+	RUSTC=$(CURDIR)/target/oldest/rust/bin/rustc target/oldest/rust/bin/cargo check --locked --target-dir target/oldest
 	KUBE_VERSION=1.29.4 HELM_VERSION=3.19.0 $(MAKE) test-cluster
 
 test-dockerfile: setup ## Run the whole Dockerfile for amd64 and arm64, on a stand-in builder image

@@ -53,8 +53,8 @@ impl RulesSource {
     pub fn given(&self) -> anyhow::Result<Option<Read>> {
         Ok(match (&self.rules, &self.mirror) {
             (Some(path), _) => {
-                let bytes =
-                    files::read(if path == "-" { "/dev/stdin".as_ref() } else { path }).map_err(|why| anyhow!(why))?;
+                let bytes = files::read(if input::is_stdin(path) { "/dev/stdin".as_ref() } else { path })
+                    .map_err(|why| anyhow!(why))?;
                 let name = input::name(path);
                 if bytes.trim_ascii().is_empty() {
                     output::note(&format!("note: {name} is empty, so only the built-in rule applies"));
