@@ -18,8 +18,8 @@ def pod_through(name: str) -> Json:
 
 
 def await_rewriting(api: Api, name: str) -> None:
-    wait(lambda: ORIGINALS in api.call("POST", PATH, pod_through(name))["metadata"]["annotations"])
-    stored = api.call("POST", PATH, pod_through(name))
+    wait(lambda: ORIGINALS in api.create(PATH, pod_through(name))["metadata"]["annotations"])
+    stored = api.create(PATH, pod_through(name))
     images = [container["image"] for container in stored["spec"]["containers"]]
     assert_rewritten(sample_pod(), images, stored["metadata"]["annotations"][ORIGINALS])
 

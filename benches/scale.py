@@ -1,7 +1,6 @@
 """The healer and `doctor` on 10,000 Pods, of which 1,000 cannot pull. There is no kubelet: statuses are planted."""
 
 import json
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,7 @@ from support import (
     MIRROR,
     Api,
     Server,
-    admin_page,
+    counted,
     memory,
     mirrorhook,
     register,
@@ -44,8 +43,7 @@ def create_share(worker: int) -> None:
 
 
 def moves(replicas: list[Server]) -> int:
-    scrapes = "".join(admin_page(replica, "/metrics") for replica in replicas)
-    return sum(map(int, re.findall(r"^mirrorhook_heals_total\S+ (\d+)", scrapes, re.MULTILINE)))
+    return sum(counted(replica, "heals_total") for replica in replicas)
 
 
 def has_listed(replica: Server) -> bool:

@@ -3,7 +3,7 @@
 import subprocess
 import time
 
-from support import LAB, MIRROR, memory, mirrorhook, prepare, review, table
+from support import LAB, MIRROR, counted, memory, mirrorhook, prepare, review, table
 
 STEP, TOTAL = 1_000_000, 5_000_000
 
@@ -21,8 +21,10 @@ def main() -> None:
             # A file must stand for two polls to be read.
             time.sleep(0.6)
         assert f" {STEP} succeeded" in load.communicate()[0]
-        rows.append([done, edits, memory(server.process.pid), memory(server.process.pid, "RssAnon")])
-    table("Soak", [["reviews", "edits", "RSS MiB", "of that, not the binary's file"], *rows])
+        reloads = counted(server, 'rules_reloads_total{result="ok"}') - 1
+        assert reloads >= edits / 2, f"only {reloads} of {edits} edits were loaded"
+        rows.append([done, reloads, memory(server.process.pid), memory(server.process.pid, "RssAnon")])
+    table("Soak", [["reviews", "reloads", "RSS MiB", "of that, not the binary's file"], *rows])
 
 
 main()

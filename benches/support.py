@@ -69,8 +69,8 @@ class Api:
         assert response.status < 300, answer
         return answer
 
-    def call(self, method: str, path: str, body: Json) -> Json:
-        return dict(json.loads(self.send(method, path, json.dumps(body))))
+    def create(self, path: str, body: Json) -> Json:
+        return dict(json.loads(self.send("POST", path, json.dumps(body))))
 
 
 class Server:
@@ -90,10 +90,12 @@ def mirrorhook(port: int, flags: str = f"--mirror {MIRROR}") -> Server:
     return Server(port, "/mutate", f"mirrorhook serve --listen {port} --admin-listen {port + 1000} {tls} {flags}")
 
 
-def admin_page(server: Server, page: str) -> str:
+def counted(server: Server, series: str) -> int:
+    """The sum of the series whose text starts with `mirrorhook_` and then this."""
     connection = http.client.HTTPConnection(NODE, server.port + 1000)
-    connection.request("GET", page)
-    return connection.getresponse().read().decode()
+    connection.request("GET", "/metrics")
+    lines = connection.getresponse().read().decode().splitlines()
+    return sum(int(line.split()[-1]) for line in lines if line.startswith(f"mirrorhook_{series}"))
 
 
 def contenders() -> dict[str, Server]:
@@ -148,4 +150,4 @@ def register(name: str, server: Server, selectors: Json) -> None:
         ],
     }
     path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-    Api().call("POST", path, {"metadata": {"name": f"bench-{name.lower()}"}, "webhooks": [webhook | selectors]})
+    Api().create(path, {"metadata": {"name": f"bench-{name.lower()}"}, "webhooks": [webhook | selectors]})
