@@ -3,7 +3,13 @@
 //! The product is the `mirrorhook` command. The library offers nothing but [`run`].
 
 // Nothing may panic on any input, a closed pipe included.
-#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing, clippy::string_slice)]
+#![warn(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice
+)]
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
 mod admission;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -36,13 +36,24 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn from_der(der: CertificateDer<'static>) -> Option<Self> {
-        let validity = x509_parser::parse_x509_certificate(&der).ok()?.1.validity().clone();
-        Some(Self { der, not_before: validity.not_before.timestamp(), not_after: validity.not_after.timestamp() })
+        let validity = x509_parser::parse_x509_certificate(&der)
+            .ok()?
+            .1
+            .validity()
+            .clone();
+        Some(Self {
+            der,
+            not_before: validity.not_before.timestamp(),
+            not_after: validity.not_after.timestamp(),
+        })
     }
 
     /// Every certificate that can be read from PEM text.
     pub fn parse_all(pem: &[u8]) -> Vec<Self> {
-        CertificateDer::pem_slice_iter(pem).map_while(Result::ok).filter_map(Self::from_der).collect()
+        CertificateDer::pem_slice_iter(pem)
+            .map_while(Result::ok)
+            .filter_map(Self::from_der)
+            .collect()
     }
 
     pub fn to_pem(&self) -> String {
@@ -61,13 +72,16 @@ impl Certificate {
     }
 
     pub fn is_signed_by(&self, issuer: &Self) -> bool {
-        let parsed = [self, issuer].map(|certificate| x509_parser::parse_x509_certificate(&certificate.der));
+        let parsed =
+            [self, issuer].map(|certificate| x509_parser::parse_x509_certificate(&certificate.der));
         matches!(parsed, [Ok((_, own)), Ok((_, issuer))]
             if own.issuer() == issuer.subject() && own.verify_signature(Some(issuer.public_key())).is_ok())
     }
 
     pub fn names(&self, host: &str) -> bool {
-        let (Ok(parsed), Ok(name)) = ((&self.der).try_into(), ServerName::try_from(host)) else { return false };
+        let (Ok(parsed), Ok(name)) = ((&self.der).try_into(), ServerName::try_from(host)) else {
+            return false;
+        };
         rustls::client::verify_server_name(&parsed, &name).is_ok()
     }
 }
@@ -82,11 +96,22 @@ pub struct Identity {
 impl Identity {
     pub fn from_pem(chain: &[u8], key: &[u8]) -> anyhow::Result<Self> {
         let chain = Certificate::parse_all(chain);
-        let leaf = chain.first().context("the certificate is missing or not PEM")?.clone();
-        let Ok(key) = PrivateKeyDer::from_pem_slice(key) else { bail!("the key is missing or not PEM") };
-        let chain = chain.into_iter().map(|certificate| certificate.der).collect();
+        let leaf = chain
+            .first()
+            .context("the certificate is missing or not PEM")?
+            .clone();
+        let Ok(key) = PrivateKeyDer::from_pem_slice(key) else {
+            bail!("the key is missing or not PEM")
+        };
+        let chain = chain
+            .into_iter()
+            .map(|certificate| certificate.der)
+            .collect();
         let key = CertifiedKey::from_der(chain, key, &crypto_provider());
-        Ok(Self { key: Arc::new(key.context("the key does not go with the certificate")?), leaf })
+        Ok(Self {
+            key: Arc::new(key.context("the key does not go with the certificate")?),
+            leaf,
+        })
     }
 
     /// From a CA that nobody else knows.
@@ -113,34 +138,70 @@ impl Authority {
         let id: String = sha256_hex(key.der_bytes()).chars().take(8).collect();
         let mut params = params(&format!("mirrorhook CA {id}"), &[], now, now + lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        Self::from_pem(params.self_signed(&key)?.pem().as_bytes(), key.serialize_pem().as_bytes())
+        params.key_usages = vec![
+            KeyUsagePurpose::KeyCertSign,
+            KeyUsagePurpose::DigitalSignature,
+        ];
+        Self::from_pem(
+            params.self_signed(&key)?.pem().as_bytes(),
+            key.serialize_pem().as_bytes(),
+        )
     }
 
     pub fn from_pem(certificate: &[u8], key: &[u8]) -> anyhow::Result<Self> {
-        let certificate = Certificate::parse_all(certificate).into_iter().next().context("no CA certificate")?;
+        let certificate = Certificate::parse_all(certificate)
+            .into_iter()
+            .next()
+            .context("no CA certificate")?;
         let key = KeyPair::from_pem(str::from_utf8(key)?)?;
         let (_, parsed) = x509_parser::parse_x509_certificate(&certificate.der)?;
-        ensure!(parsed.is_ca() && parsed.public_key().raw == key.subject_public_key_info(), "not this CA's key");
-        Ok(Self { issuer: Issuer::from_ca_cert_der(&certificate.der, key)?, certificate })
+        ensure!(
+            parsed.is_ca() && parsed.public_key().raw == key.subject_public_key_info(),
+            "not this CA's key"
+        );
+        Ok(Self {
+            issuer: Issuer::from_ca_cert_der(&certificate.der, key)?,
+            certificate,
+        })
     }
 
     pub fn to_pem(&self) -> PemPair {
-        PemPair { certificate: self.certificate.to_pem(), key: self.issuer.key().serialize_pem() }
+        PemPair {
+            certificate: self.certificate.to_pem(),
+            key: self.issuer.key().serialize_pem(),
+        }
     }
 
     pub fn issue(&self, names: &[&str], now: i64, lifetime: i64) -> anyhow::Result<PemPair> {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        let mut params = params("mirrorhook", names, now, self.certificate.not_after.min(now + lifetime))?;
+        let mut params = params(
+            "mirrorhook",
+            names,
+            now,
+            self.certificate.not_after.min(now + lifetime),
+        )?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        Ok(PemPair { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+        Ok(PemPair {
+            certificate: params.signed_by(&key, &self.issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 
-fn params(subject: &str, names: &[&str], now: i64, not_after: i64) -> anyhow::Result<CertificateParams> {
-    let mut params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>())?;
+fn params(
+    subject: &str,
+    names: &[&str],
+    now: i64,
+    not_after: i64,
+) -> anyhow::Result<CertificateParams> {
+    let mut params = CertificateParams::new(
+        names
+            .iter()
+            .map(|name| name.to_string())
+            .collect::<Vec<_>>(),
+    )?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, subject);
     params.not_before = OffsetDateTime::from_unix_timestamp(now - BACKDATE)?;

@@ -23,7 +23,10 @@ pub fn decode(bytes: &[u8]) -> (Cow<'_, str>, Encoding) {
         ([0xFF, 0xFE, ..], _) => (utf16(u16::from_le_bytes), Encoding::Utf16Le),
         ([0xFE, 0xFF, ..], _) => (utf16(u16::from_be_bytes), Encoding::Utf16Be),
         (_, Ok(text)) => (Cow::Borrowed(text), Encoding::Utf8),
-        (_, Err(_)) => (bytes.iter().copied().map(char::from).collect(), Encoding::Latin1),
+        (_, Err(_)) => (
+            bytes.iter().copied().map(char::from).collect(),
+            Encoding::Latin1,
+        ),
     }
 }
 
@@ -32,22 +35,34 @@ pub fn encode(text: String, encoding: Encoding) -> Vec<u8> {
         Encoding::Utf8 => text.into_bytes(),
         Encoding::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         Encoding::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        Encoding::Latin1 => text.chars().map(|c| u8::try_from(c).unwrap_or(b'?')).collect(),
+        Encoding::Latin1 => text
+            .chars()
+            .map(|c| u8::try_from(c).unwrap_or(b'?'))
+            .collect(),
     }
 }
 
 /// Drops the byte order mark, and ends every line with a line feed.
 pub fn normalize(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+    text.trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
 }
 
 /// Names what a web page or chat has left in YAML that does not parse, since the eye does not see it.
 pub fn paste_hint(source: &str) -> Option<String> {
-    source.lines().zip(1..).find_map(|(line, number)| match line.split('#').next()? {
-        code if code.starts_with("```") => Some(format!("; remove the Markdown fence on line {number}")),
-        code if code.contains('\u{a0}') => Some(format!("; line {number} has a no-break space, so retype its spaces")),
-        _ => None,
-    })
+    source
+        .lines()
+        .zip(1..)
+        .find_map(|(line, number)| match line.split('#').next()? {
+            code if code.starts_with("```") => {
+                Some(format!("; remove the Markdown fence on line {number}"))
+            }
+            code if code.contains('\u{a0}') => Some(format!(
+                "; line {number} has a no-break space, so retype its spaces"
+            )),
+            _ => None,
+        })
 }
 
 /// Someone else's text on one line, without control characters, cut to a length.
@@ -108,7 +123,12 @@ mod tests {
 
     #[test]
     fn every_encoding_survives_a_round_trip() {
-        let files: [&[u8]; 4] = [b"\xEF\xBB\xBFa", b"\xFF\xFEa\0", b"\xFE\xFF\0a", b"a # caf\xE9"];
+        let files: [&[u8]; 4] = [
+            b"\xEF\xBB\xBFa",
+            b"\xFF\xFEa\0",
+            b"\xFE\xFF\0a",
+            b"a # caf\xE9",
+        ];
         for bytes in files {
             let (text, encoding) = decode(bytes);
             assert!(normalize(&text).starts_with('a'));

@@ -48,10 +48,11 @@ pub struct Records<'a> {
 
 impl Records<'_> {
     pub fn read<S: Str>(pod: &Pod<S>) -> Self {
-        pod.annotations().map_or_else(Self::default, |annotations| Self {
-            originals: entries(annotations.original_images.as_deref()),
-            failed: entries(annotations.failed_images.as_deref()),
-        })
+        pod.annotations()
+            .map_or_else(Self::default, |annotations| Self {
+                originals: entries(annotations.original_images.as_deref()),
+                failed: entries(annotations.failed_images.as_deref()),
+            })
     }
 
     /// The image as it was written, unless the entry is stale.
@@ -69,7 +70,11 @@ impl Records<'_> {
 
 /// One bad entry does not cost the others.
 fn entries<K: From<String> + Ord, V: DeserializeOwned>(annotation: Option<&str>) -> BTreeMap<K, V> {
-    let Some(text) = annotation.filter(|text| text.len() <= MAX_BYTES) else { return BTreeMap::new() };
+    let Some(text) = annotation.filter(|text| text.len() <= MAX_BYTES) else {
+        return BTreeMap::new();
+    };
     let raw: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
-    raw.into_iter().filter_map(|(key, value)| Some((key.into(), serde_json::from_str(value.get()).ok()?))).collect()
+    raw.into_iter()
+        .filter_map(|(key, value)| Some((key.into(), serde_json::from_str(value.get()).ok()?)))
+        .collect()
 }

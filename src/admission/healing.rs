@@ -26,18 +26,33 @@ impl<'a> Options<'a> {
         context: Context<'_>,
         policy: Policy<'a>,
     ) -> Self {
-        let decide = |image: &'a str| (image, policy.rules.decide(image, slot.context(context), policy.health));
-        let is_routed = |(_, decision): &(&str, Decision<'_>)| matches!(decision, Decision::Route(_));
+        let decide = |image: &'a str| {
+            (
+                image,
+                policy
+                    .rules
+                    .decide(image, slot.context(context), policy.health),
+            )
+        };
+        let is_routed =
+            |(_, decision): &(&str, Decision<'_>)| matches!(decision, Decision::Route(_));
         let as_written = decide(recorded.unwrap_or(slot.image));
         // The record may be wrong, or a new rule may cover the old mirror.
         let (original, decision) = if is_routed(&as_written) {
             as_written
         } else {
-            Some(decide(slot.image)).filter(is_routed).unwrap_or(as_written)
+            Some(decide(slot.image))
+                .filter(is_routed)
+                .unwrap_or(as_written)
         };
 
-        let mut options =
-            Self { original, from: decision.from(), candidates: Vec::new(), reason: None, lacking_secret: None };
+        let mut options = Self {
+            original,
+            from: decision.from(),
+            candidates: Vec::new(),
+            reason: None,
+            lacking_secret: None,
+        };
         match decision {
             Decision::Route(route) => options.candidates = route.candidates,
             Decision::Leave(reason) => {
@@ -56,7 +71,9 @@ impl<'a> Options<'a> {
             }
         }
         options.candidates.retain(|candidate| {
-            let needed = candidate.mirror.and_then(|mirror| mirror.pull_secret.as_deref());
+            let needed = candidate
+                .mirror
+                .and_then(|mirror| mirror.pull_secret.as_deref());
             let lacking = needed.filter(|needed| !pod.pull_secrets().any(|name| name == *needed));
             options.lacking_secret = options.lacking_secret.or(lacking);
             lacking.is_none()
@@ -65,16 +82,26 @@ impl<'a> Options<'a> {
     }
 
     pub fn untried(&self, failed: &[String]) -> Option<&str> {
-        self.candidates.iter().find(|candidate| !failed.contains(&candidate.image)).map(|candidate| &*candidate.image)
+        self.candidates
+            .iter()
+            .find(|candidate| !failed.contains(&candidate.image))
+            .map(|candidate| &*candidate.image)
     }
 
     /// The best candidate not yet tried, or else the first one written, where the container parks.
     pub fn target(&self, failed: &[String]) -> Option<&str> {
-        let first_written = || self.candidates.iter().min_by_key(|candidate| candidate.position);
-        self.untried(failed).or_else(|| first_written().map(|candidate| &*candidate.image))
+        let first_written = || {
+            self.candidates
+                .iter()
+                .min_by_key(|candidate| candidate.position)
+        };
+        self.untried(failed)
+            .or_else(|| first_written().map(|candidate| &*candidate.image))
     }
 
     pub fn offers(&self, image: &str) -> bool {
-        self.candidates.iter().any(|candidate| candidate.image == image)
+        self.candidates
+            .iter()
+            .any(|candidate| candidate.image == image)
     }
 }

@@ -38,7 +38,9 @@ pub enum Mode {
 
 impl Mode {
     pub fn parse(label: &str) -> Option<Self> {
-        [Self::Rewrite, Self::Audit, Self::Enforce, Self::Skip].into_iter().find(|mode| mode.as_str() == label)
+        [Self::Rewrite, Self::Audit, Self::Enforce, Self::Skip]
+            .into_iter()
+            .find(|mode| mode.as_str() == label)
     }
 
     /// A mistyped label selects no webhook, so it amounts to `skip`.
@@ -95,14 +97,20 @@ impl<'a> Outcome<'a> {
 }
 
 /// Answers the mutating routes and `/audit`. It never denies.
-pub fn review_images<'a>(body: &'a [u8], policy: Option<Policy<'a>>) -> Result<Outcome<'a>, NotAReview> {
+pub fn review_images<'a>(
+    body: &'a [u8],
+    policy: Option<Policy<'a>>,
+) -> Result<Outcome<'a>, NotAReview> {
     let request = Request::parse(body)?;
     let mut outcome = Outcome::allow(&request);
     let unchanged = |why: &str| format!("mirrorhook left this Pod unchanged: {why}");
     match (request.pod_change(), policy) {
         (Ok(None), _) => {}
         (Err(why), _) => outcome.response.warnings.push(unchanged(why)),
-        (_, None) => outcome.response.warnings.push(unchanged("it has no valid rules")),
+        (_, None) => outcome
+            .response
+            .warnings
+            .push(unchanged("it has no valid rules")),
         (Ok(Some(change)), Some(policy)) => mutate::mutate(&change, policy, &mut outcome),
     }
     Ok(outcome)

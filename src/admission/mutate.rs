@@ -56,19 +56,33 @@ pub fn mutate<'a>(change: &PodChange<'_, 'a>, policy: Policy<'a>, outcome: &mut 
     let given = Records::read(change.new);
     let old_records = change.old.map(Records::read).unwrap_or_default();
     let context = change.new.context(change.namespace, policy);
-    let mut mutation =
-        Mutation { policy, context, given: &given, records: Records::default(), pull_secrets: Vec::new(), outcome };
+    let mut mutation = Mutation {
+        policy,
+        context,
+        given: &given,
+        records: Records::default(),
+        pull_secrets: Vec::new(),
+        outcome,
+    };
 
     match change.old {
         None => mutation.create(change.new),
         Some(pod) => {
-            let stored =
-                Stored { pod, images: pod.images_by_name(), waiting: pod.waiting().collect(), records: &old_records };
-            for slot in
-                change.new.slots().filter(|slot| (slot.place == Place::EphemeralContainer) == change.is_ephemeral)
+            let stored = Stored {
+                pod,
+                images: pod.images_by_name(),
+                waiting: pod.waiting().collect(),
+                records: &old_records,
+            };
+            for slot in change
+                .new
+                .slots()
+                .filter(|slot| (slot.place == Place::EphemeralContainer) == change.is_ephemeral)
             {
                 match stored.images.get(&(slot.place, slot.name)) {
-                    Some(image) if !change.is_ephemeral => mutation.update(&slot, &Slot { image, ..slot }, &stored),
+                    Some(image) if !change.is_ephemeral => {
+                        mutation.update(&slot, &Slot { image, ..slot }, &stored)
+                    }
                     None if change.is_ephemeral => mutation.rewrite(&slot, None),
                     _ => {}
                 }
@@ -76,7 +90,12 @@ pub fn mutate<'a>(change: &PodChange<'_, 'a>, policy: Policy<'a>, outcome: &mut 
         }
     }
 
-    let Mutation { records, pull_secrets, outcome, .. } = mutation;
+    let Mutation {
+        records,
+        pull_secrets,
+        outcome,
+        ..
+    } = mutation;
     if policy.mode == Mode::Audit {
         return report_only(outcome);
     }
@@ -92,7 +111,10 @@ pub fn mutate<'a>(change: &PodChange<'_, 'a>, policy: Policy<'a>, outcome: &mut 
 impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
     fn create(&mut self, pod: &'p Pod<Text<'a>>) {
         let mut is_second_pass = false;
-        for slot in pod.slots().filter(|slot| slot.place != Place::EphemeralContainer) {
+        for slot in pod
+            .slots()
+            .filter(|slot| slot.place != Place::EphemeralContainer)
+        {
             let recorded = self.given.original(&slot);
             is_second_pass |= recorded.is_some();
             self.rewrite(&slot, recorded);
@@ -104,22 +126,42 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
 
     /// Treats an image as new. `recorded` is what an earlier pass found in its place.
     fn rewrite(&mut self, slot: &Slot<'p>, recorded: Option<&'p str>) {
-        let decide = |image| self.policy.rules.decide(image, slot.context(self.context), self.policy.health);
+        let decide = |image| {
+            self.policy
+                .rules
+                .decide(image, slot.context(self.context), self.policy.health)
+        };
         let decision = decide(slot.image);
         // A copy of a rewritten Pod needs the Secrets of its original's candidates too.
         let earlier = recorded.map(decide);
-        for candidate in earlier.iter().chain([&decision]).flat_map(|decision| decision.candidates()) {
-            let secret = candidate.mirror.and_then(|mirror| mirror.pull_secret.as_deref());
-            self.pull_secrets.extend(secret.filter(|secret| !self.pull_secrets.contains(secret)));
+        for candidate in earlier
+            .iter()
+            .chain([&decision])
+            .flat_map(|decision| decision.candidates())
+        {
+            let secret = candidate
+                .mirror
+                .and_then(|mirror| mirror.pull_secret.as_deref());
+            self.pull_secrets
+                .extend(secret.filter(|secret| !self.pull_secrets.contains(secret)));
         }
         match decision.choice() {
             Ok((image, mirror)) => {
                 let from = decision.from().unwrap_or_default();
-                self.set_image(slot, image, ChangeKind::Rewritten { from, to: &mirror.prefix.text });
+                self.set_image(
+                    slot,
+                    image,
+                    ChangeKind::Rewritten {
+                        from,
+                        to: &mirror.prefix.text,
+                    },
+                );
                 self.record(slot, Some(slot.image));
             }
             Err(reason) => {
-                self.outcome.skips.extend(recorded.is_none().then_some(reason));
+                self.outcome
+                    .skips
+                    .extend(recorded.is_none().then_some(reason));
                 self.record(slot, recorded);
             }
         }
@@ -128,21 +170,46 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
     fn update(&mut self, new: &Slot<'p>, old: &Slot<'p>, stored: &Stored<'p, 'a>) {
         let (recorded, given) = (stored.records.original(old), self.given.original(new));
         let failed = self.given.failed(new);
-        let is_failing = stored.waiting.get(new.name).is_some_and(|waiting| waiting.fails_to_pull(old.image));
-        let is_due = new.place.is_movable() && is_failing && failed.iter().any(|image| image == old.image);
-        let options = is_due.then(|| Options::of(stored.pod, old, recorded, self.context, self.policy));
+        let is_failing = stored
+            .waiting
+            .get(new.name)
+            .is_some_and(|waiting| waiting.fails_to_pull(old.image));
+        let is_due =
+            new.place.is_movable() && is_failing && failed.iter().any(|image| image == old.image);
+        let options =
+            is_due.then(|| Options::of(stored.pod, old, recorded, self.context, self.policy));
         let is_as_asked = |options: &&Options<'_>| {
             [old.image, options.original].contains(&new.image)
                 || recorded == Some(new.image)
                 || options.offers(new.image)
         };
 
-        if let Some((options, target)) = options.iter().filter(is_as_asked).find_map(|o| Some((o, o.target(failed)?))) {
+        if let Some((options, target)) = options
+            .iter()
+            .filter(is_as_asked)
+            .find_map(|o| Some((o, o.target(failed)?)))
+        {
             // A mirror that the user or an earlier pass has picked stands, whatever the probes say now.
-            let is_picked = ![old.image, options.original].contains(&new.image) && options.offers(new.image);
+            let is_picked =
+                ![old.image, options.original].contains(&new.image) && options.offers(new.image);
             let target = if is_picked { new.image } else { target };
-            self.set_image(new, target, if target == old.image { ChangeKind::Held } else { ChangeKind::Moved });
-            self.record(new, if target == old.image { recorded.or(given) } else { Some(options.original) });
+            self.set_image(
+                new,
+                target,
+                if target == old.image {
+                    ChangeKind::Held
+                } else {
+                    ChangeKind::Moved
+                },
+            );
+            self.record(
+                new,
+                if target == old.image {
+                    recorded.or(given)
+                } else {
+                    Some(options.original)
+                },
+            );
         } else if new.image == old.image {
             self.record(new, given.or(recorded));
         } else if recorded == Some(new.image) || self.is_candidate_of(new, old.image) {
@@ -156,38 +223,67 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
             return;
         }
         if !failed.is_empty() {
-            self.records.failed.insert(new.key().into_owned(), failed.to_vec());
+            self.records
+                .failed
+                .insert(new.key().into_owned(), failed.to_vec());
         }
     }
 
     /// Covers a record that did not fit, and an original that is spelled another way.
     fn is_candidate_of(&self, slot: &Slot<'_>, current: &str) -> bool {
-        let decision = self.policy.rules.decide(slot.image, Context::plain(self.context.namespace), self.policy.health);
+        let decision = self.policy.rules.decide(
+            slot.image,
+            Context::plain(self.context.namespace),
+            self.policy.health,
+        );
         self.context.exemption != Some(Reason::PodSkipped)
-            && decision.candidates().iter().any(|candidate| candidate.image == current)
+            && decision
+                .candidates()
+                .iter()
+                .any(|candidate| candidate.image == current)
     }
 
     fn record(&mut self, slot: &Slot<'p>, original: Option<&'p str>) {
-        self.records.originals.extend(original.map(|original| (slot.key(), Cow::Borrowed(original))));
+        self.records
+            .originals
+            .extend(original.map(|original| (slot.key(), Cow::Borrowed(original))));
     }
 
     fn set_image(&mut self, slot: &Slot<'_>, image: &str, kind: ChangeKind<'a>) {
         if image != slot.image {
             self.outcome.response.patch.replace(&slot.pointer(), image);
             let container = slot.key().into_owned();
-            self.outcome.changes.push(Change { container, before: slot.image.into(), after: image.into(), kind });
+            self.outcome.changes.push(Change {
+                container,
+                before: slot.image.into(),
+                after: image.into(),
+                kind,
+            });
         }
     }
 }
 
 fn report_only(outcome: &mut Outcome<'_>) {
     outcome.response.patch = Default::default();
-    outcome.changes.retain(|change| matches!(change.kind, ChangeKind::Rewritten { .. }));
-    let warnings = outcome.changes.iter().take(MAX_AUDIT_WARNINGS).map(|change| {
-        format!("mirrorhook would rewrite {} to {}", Printable(&change.before, 120), Printable(&change.after, 170))
-    });
+    outcome
+        .changes
+        .retain(|change| matches!(change.kind, ChangeKind::Rewritten { .. }));
+    let warnings = outcome
+        .changes
+        .iter()
+        .take(MAX_AUDIT_WARNINGS)
+        .map(|change| {
+            format!(
+                "mirrorhook would rewrite {} to {}",
+                Printable(&change.before, 120),
+                Printable(&change.after, 170)
+            )
+        });
     outcome.response.warnings.extend(warnings);
     if let Some(more @ 1..) = outcome.changes.len().checked_sub(MAX_AUDIT_WARNINGS) {
-        outcome.response.warnings.push(format!("mirrorhook would rewrite {more} more"));
+        outcome
+            .response
+            .warnings
+            .push(format!("mirrorhook would rewrite {more} more"));
     }
 }

@@ -10,27 +10,44 @@ use super::annotations::{Annotations, FAILED_IMAGES, MAX_BYTES, ORIGINAL_IMAGES,
 use super::pod::{Pod, Str};
 
 pub fn append_pull_secrets<S: Str>(pod: &Pod<S>, needed: &[&str], response: &mut Response<'_>) {
-    let lacking = needed.iter().filter(|needed| !pod.pull_secrets().any(|name| name == **needed));
+    let lacking = needed
+        .iter()
+        .filter(|needed| !pod.pull_secrets().any(|name| name == **needed));
     let entries: Vec<serde_json::Value> = lacking.map(|name| json!({"name": name})).collect();
     if pod.pull_secrets().next().is_some() {
-        entries.iter().for_each(|entry| response.patch.add("/spec/imagePullSecrets/-", entry));
+        entries
+            .iter()
+            .for_each(|entry| response.patch.add("/spec/imagePullSecrets/-", entry));
     } else if !entries.is_empty() {
         response.patch.add("/spec/imagePullSecrets", &entries);
     }
 }
 
 /// Brings our annotations from `given` to `wanted`, as far as they fit.
-pub fn write_records<S: Str>(pod: &Pod<S>, given: &Records<'_>, wanted: &Records<'_>, response: &mut Response<'_>) {
+pub fn write_records<S: Str>(
+    pod: &Pod<S>,
+    given: &Records<'_>,
+    wanted: &Records<'_>,
+    response: &mut Response<'_>,
+) {
     let none = Annotations::default();
     let present = pod.annotations().unwrap_or(&none);
-    let (had_originals, had_failed) = (present.original_images.as_deref(), present.failed_images.as_deref());
+    let (had_originals, had_failed) = (
+        present.original_images.as_deref(),
+        present.failed_images.as_deref(),
+    );
     let failed = text_of(&wanted.failed, &given.failed, had_failed);
     let mut originals = text_of(&wanted.originals, &given.originals, had_originals);
 
-    let size = |key: &str, value: &Option<String>| value.as_ref().map_or(0, |value| key.len() + value.len());
-    let total = present.other_bytes + size(FAILED_IMAGES, &failed) + size(ORIGINAL_IMAGES, &originals);
+    let size = |key: &str, value: &Option<String>| {
+        value.as_ref().map_or(0, |value| key.len() + value.len())
+    };
+    let total =
+        present.other_bytes + size(FAILED_IMAGES, &failed) + size(ORIGINAL_IMAGES, &originals);
     if total > MAX_BYTES && originals.take().is_some() {
-        response.warnings.push(format!("mirrorhook found no room for the annotation {ORIGINAL_IMAGES}"));
+        response.warnings.push(format!(
+            "mirrorhook found no room for the annotation {ORIGINAL_IMAGES}"
+        ));
     }
 
     if present.count == 0 {
@@ -38,12 +55,22 @@ pub fn write_records<S: Str>(pod: &Pod<S>, given: &Records<'_>, wanted: &Records
         let annotations = BTreeMap::from([(ORIGINAL_IMAGES, originals)]);
         return match pod.metadata {
             Some(_) => response.patch.add("/metadata/annotations", &annotations),
-            None => response.patch.add("/metadata", &json!({"annotations": annotations})),
+            None => response
+                .patch
+                .add("/metadata", &json!({"annotations": annotations})),
         };
     }
     for (pointer, had, wanted) in [
-        ("/metadata/annotations/mirrorhook.io~1original-images", had_originals, originals),
-        ("/metadata/annotations/mirrorhook.io~1failed-images", had_failed, failed),
+        (
+            "/metadata/annotations/mirrorhook.io~1original-images",
+            had_originals,
+            originals,
+        ),
+        (
+            "/metadata/annotations/mirrorhook.io~1failed-images",
+            had_failed,
+            failed,
+        ),
     ] {
         match wanted {
             wanted if wanted.as_deref() == had => {}

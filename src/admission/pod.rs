@@ -146,23 +146,39 @@ pub struct Slot<'a> {
 impl<'a> Slot<'a> {
     /// Its name in our annotations.
     pub fn key(&self) -> Cow<'a, str> {
-        if self.place == Place::Volume { format!("volume/{}", self.name).into() } else { self.name.into() }
+        if self.place == Place::Volume {
+            format!("volume/{}", self.name).into()
+        } else {
+            self.name.into()
+        }
     }
 
     pub fn pointer(&self) -> String {
-        let field = if self.place == Place::Volume { "image/reference" } else { "image" };
+        let field = if self.place == Place::Volume {
+            "image/reference"
+        } else {
+            "image"
+        };
         format!("/spec/{}/{}/{field}", self.place.list_key(), self.index)
     }
 
     /// Its Pod's context, narrowed to this image.
     pub fn context<'c>(&self, pod: Context<'c>) -> Context<'c> {
-        Context { exemption: pod.exemption.or(self.never_pulls.then_some(Reason::PullPolicyNever)), ..pod }
+        Context {
+            exemption: pod
+                .exemption
+                .or(self.never_pulls.then_some(Reason::PullPolicyNever)),
+            ..pod
+        }
     }
 }
 
 impl<S: Str> Metadata<S> {
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.iter().find(|(name, _)| **name == *key).map(|(_, value)| &**value)
+        self.labels
+            .iter()
+            .find(|(name, _)| **name == *key)
+            .map(|(_, value)| &**value)
     }
 }
 
@@ -175,7 +191,13 @@ impl<S: Str> Spec<S> {
             policy: Option<&S>,
         ) -> Option<Slot<'a>> {
             let never_pulls = policy.is_some_and(|policy| &**policy == "Never");
-            Some(Slot { place: at.0, index: at.1, name, image: image?, never_pulls })
+            Some(Slot {
+                place: at.0,
+                index: at.1,
+                name,
+                image: image?,
+                never_pulls,
+            })
         }
         let lists = [
             (Place::InitContainer, &self.init_containers),
@@ -185,13 +207,27 @@ impl<S: Str> Spec<S> {
         let containers = lists.into_iter().flat_map(|(place, list)| {
             let items = list.iter().enumerate();
             items.filter_map(move |(index, c)| {
-                slot((place, index), &c.name, c.image.as_ref(), c.image_pull_policy.as_ref())
+                slot(
+                    (place, index),
+                    &c.name,
+                    c.image.as_ref(),
+                    c.image_pull_policy.as_ref(),
+                )
             })
         });
-        let volumes = self.volumes.iter().enumerate().filter_map(|(index, volume)| {
-            let source = volume.image.as_ref()?;
-            slot((Place::Volume, index), &volume.name, source.reference.as_ref(), source.pull_policy.as_ref())
-        });
+        let volumes = self
+            .volumes
+            .iter()
+            .enumerate()
+            .filter_map(|(index, volume)| {
+                let source = volume.image.as_ref()?;
+                slot(
+                    (Place::Volume, index),
+                    &volume.name,
+                    source.reference.as_ref(),
+                    source.pull_policy.as_ref(),
+                )
+            });
         containers.chain(volumes)
     }
 }
@@ -202,7 +238,9 @@ impl<S: Str> Pod<S> {
     }
 
     pub fn images_by_name(&self) -> HashMap<(Place, &str), &str> {
-        self.slots().map(|slot| ((slot.place, slot.name), slot.image)).collect()
+        self.slots()
+            .map(|slot| ((slot.place, slot.name), slot.image))
+            .collect()
     }
 
     pub fn annotations(&self) -> Option<&Annotations<S>> {
@@ -210,26 +248,44 @@ impl<S: Str> Pod<S> {
     }
 
     pub fn pull_secrets(&self) -> impl Iterator<Item = &str> {
-        self.spec.iter().flat_map(|spec| spec.image_pull_secrets.iter()).map(|secret| &*secret.name)
+        self.spec
+            .iter()
+            .flat_map(|spec| spec.image_pull_secrets.iter())
+            .map(|secret| &*secret.name)
     }
 
     /// Why each waiting container waits, by its name.
     pub fn waiting(&self) -> impl Iterator<Item = (&str, &Waiting<S>)> {
         let lists = self.status.iter().flat_map(|status| {
-            [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses]
+            [
+                &status.init_container_statuses,
+                &status.container_statuses,
+                &status.ephemeral_container_statuses,
+            ]
         });
-        lists.flat_map(|list| list.iter()).filter_map(|c| Some((&*c.name, c.state.as_ref()?.waiting.as_ref()?)))
+        lists
+            .flat_map(|list| list.iter())
+            .filter_map(|c| Some((&*c.name, c.state.as_ref()?.waiting.as_ref()?)))
     }
 
     pub fn is_static(&self) -> bool {
-        self.annotations().is_some_and(|annotations| annotations.marks_static_pod)
+        self.annotations()
+            .is_some_and(|annotations| annotations.marks_static_pod)
     }
 
     /// Whether a list was too long to read whole.
     pub fn is_cut(&self) -> bool {
-        self.metadata.as_ref().is_some_and(|metadata| metadata.labels.is_cut)
+        self.metadata
+            .as_ref()
+            .is_some_and(|metadata| metadata.labels.is_cut)
             || self.spec.as_ref().is_some_and(|spec| {
-                [&spec.containers, &spec.init_containers, &spec.ephemeral_containers].iter().any(|list| list.is_cut)
+                [
+                    &spec.containers,
+                    &spec.init_containers,
+                    &spec.ephemeral_containers,
+                ]
+                .iter()
+                .any(|list| list.is_cut)
                     || spec.volumes.is_cut
                     || spec.image_pull_secrets.is_cut
             })
@@ -237,10 +293,15 @@ impl<S: Str> Pod<S> {
 
     pub fn context<'a>(&self, namespace: &'a str, policy: Policy<'_>) -> Context<'a> {
         let label = |key: &str| self.metadata.as_ref()?.label(key);
-        let is_skipped = || label(MODE_LABEL) == Some(Mode::Skip.as_str()) || policy.rules.skips_pod(&label);
+        let is_skipped =
+            || label(MODE_LABEL) == Some(Mode::Skip.as_str()) || policy.rules.skips_pod(&label);
         let exemption = (policy.rules.context(namespace).exemption)
             .or(self.is_static().then_some(Reason::StaticPod))
             .or_else(|| is_skipped().then_some(Reason::PodSkipped));
-        Context { namespace, exemption, may_fall_back: policy.mode != Mode::Enforce }
+        Context {
+            namespace,
+            exemption,
+            may_fall_back: policy.mode != Mode::Enforce,
+        }
     }
 }

@@ -10,7 +10,10 @@ use crate::image::same_version;
 use crate::rules::properties::{image, seeded, valid_rules};
 
 fn pod() -> impl Strategy<Value = Value> {
-    let record = prop_oneof![image().prop_map(|image| json!({"c0": image}).to_string()), "\\PC{0,8}"];
+    let record = prop_oneof![
+        image().prop_map(|image| json!({"c0": image}).to_string()),
+        "\\PC{0,8}"
+    ];
     (prop::collection::vec(image(), 3), prop::option::of(record), any::<bool>()).prop_map(
         |(images, record, has_metadata)| {
             let mut pod = json!({"spec": {
@@ -35,8 +38,21 @@ fn strip(pod: &mut Value) -> Vec<String> {
         .retain(|key, _| ![ORIGINAL_IMAGES, FAILED_IMAGES].contains(&&**key));
     pod["metadata"]["annotations"]["other"] = other;
     pod["spec"]["imagePullSecrets"] = Value::Null;
-    let pointers = ["/spec/containers/0/image", "/spec/containers/1/image", "/spec/volumes/0/image/reference"];
-    pointers.map(|at| pod.pointer_mut(at).unwrap().take().as_str().unwrap().to_owned()).into()
+    let pointers = [
+        "/spec/containers/0/image",
+        "/spec/containers/1/image",
+        "/spec/volumes/0/image/reference",
+    ];
+    pointers
+        .map(|at| {
+            pod.pointer_mut(at)
+                .unwrap()
+                .take()
+                .as_str()
+                .unwrap()
+                .to_owned()
+        })
+        .into()
 }
 
 proptest! {

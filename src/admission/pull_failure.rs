@@ -19,9 +19,22 @@ pub enum Cause {
 
 /// The first match wins. Each phrase has a space or colon, so that no image name can hold it.
 const PHRASES: [(Cause, &[&str]); 8] = [
-    (Cause::BadName, &["invalid reference format", "couldn't parse image"]),
-    (Cause::WrongArchitecture, &["no match for platform", "no image found in", "no matching manifest for"]),
-    (Cause::RateLimited, &["too many requests", "toomanyrequests: ", "rate limit"]),
+    (
+        Cause::BadName,
+        &["invalid reference format", "couldn't parse image"],
+    ),
+    (
+        Cause::WrongArchitecture,
+        &[
+            "no match for platform",
+            "no image found in",
+            "no matching manifest for",
+        ],
+    ),
+    (
+        Cause::RateLimited,
+        &["too many requests", "toomanyrequests: ", "rate limit"],
+    ),
     (Cause::UnknownCa, &["x509: "]),
     (Cause::Blocked, &["403 forbidden", "403 (forbidden)"]),
     (
@@ -36,7 +49,10 @@ const PHRASES: [(Cause, &[&str]); 8] = [
             "denied: ",
         ],
     ),
-    (Cause::Missing, &["not found", "manifest unknown", "name unknown"]),
+    (
+        Cause::Missing,
+        &["not found", "manifest unknown", "name unknown"],
+    ),
     (
         Cause::Unreachable,
         &[
@@ -57,12 +73,17 @@ const PHRASES: [(Cause, &[&str]); 8] = [
 
 impl Cause {
     pub fn all() -> impl Iterator<Item = Self> {
-        PHRASES.iter().map(|(cause, _)| *cause).chain([Self::Unknown])
+        PHRASES
+            .iter()
+            .map(|(cause, _)| *cause)
+            .chain([Self::Unknown])
     }
 
     pub fn of_message(message: &str) -> Self {
         let message = message.to_ascii_lowercase();
-        let found = PHRASES.iter().find(|(_, phrases)| phrases.iter().any(|phrase| message.contains(phrase)));
+        let found = PHRASES
+            .iter()
+            .find(|(_, phrases)| phrases.iter().any(|phrase| message.contains(phrase)));
         found.map_or(Self::Unknown, |(cause, _)| *cause)
     }
 
@@ -83,7 +104,12 @@ impl Cause {
 
 impl<S: Str> Waiting<S> {
     pub fn is_about_pulling(&self) -> bool {
-        let reasons = ["ErrImagePull", "RegistryUnavailable", "SignatureValidationFailed", "InvalidImageName"];
+        let reasons = [
+            "ErrImagePull",
+            "RegistryUnavailable",
+            "SignatureValidationFailed",
+            "InvalidImageName",
+        ];
         self.is_back_off() || reasons.contains(&&*self.reason)
     }
 
@@ -102,11 +128,15 @@ impl<S: Str> Waiting<S> {
         let parsed = Reference::parse(image);
         let is_image = |quoted: &str| {
             quoted == image
-                || parsed.is_ok_and(|image| Reference::parse(quoted).is_ok_and(|q| image.is_reported_as(&q)))
+                || parsed.is_ok_and(|image| {
+                    Reference::parse(quoted).is_ok_and(|q| image.is_reported_as(&q))
+                })
         };
         let mut between_quotes = self.message.split('"');
         between_quotes.next();
         between_quotes.next_back();
-        self.is_about_pulling() && !self.is_throttled() && between_quotes.any(|q| is_image(q.trim_end_matches('\\')))
+        self.is_about_pulling()
+            && !self.is_throttled()
+            && between_quotes.any(|q| is_image(q.trim_end_matches('\\')))
     }
 }

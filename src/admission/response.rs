@@ -15,17 +15,24 @@ pub struct Response<'a> {
 
 impl<'a> Response<'a> {
     pub(super) fn allow(uid: Text<'a>) -> Self {
-        Self { uid, ..Self::default() }
+        Self {
+            uid,
+            ..Self::default()
+        }
     }
 
     pub fn to_json(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(256 + self.patch.0.len() / 3 * 4);
-        out.extend_from_slice(br#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"#);
+        out.extend_from_slice(
+            br#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"#,
+        );
         write_json(&mut out, &self.uid);
         match &self.denial {
             None => out.extend_from_slice(br#","allowed":true"#),
             Some(message) => {
-                out.extend_from_slice(br#","allowed":false,"status":{"code":403,"reason":"Forbidden","message":"#);
+                out.extend_from_slice(
+                    br#","allowed":false,"status":{"code":403,"reason":"Forbidden","message":"#,
+                );
                 write_json(&mut out, message);
                 out.push(b'}');
             }
@@ -65,7 +72,14 @@ impl Patch {
     fn push(&mut self, operation: &str, pointer: &str, value: Option<&(impl Serialize + ?Sized)>) {
         let separator = if self.0.pop().is_some() { "," } else { "[" };
         self.0.reserve(1024);
-        for part in [separator, r#"{"op":""#, operation, r#"","path":""#, pointer, "\""] {
+        for part in [
+            separator,
+            r#"{"op":""#,
+            operation,
+            r#"","path":""#,
+            pointer,
+            "\"",
+        ] {
             self.0.extend_from_slice(part.as_bytes());
         }
         if let Some(value) = value {

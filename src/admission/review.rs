@@ -21,10 +21,17 @@ struct Review<R> {
 
 pub fn parse<'a, R: Deserialize<'a>>(body: &'a [u8]) -> Result<R, NotAReview> {
     // Checking the whole body once is quicker than checking string by string.
-    let text = str::from_utf8(body).map_err(|error| NotAReview::Syntax(1, error.valid_up_to() + 1))?;
-    serde_json::from_str::<Review<R>>(text).map(|review| review.request).map_err(|error| {
-        if error.is_data() { NotAReview::Shape } else { NotAReview::Syntax(error.line(), error.column()) }
-    })
+    let text =
+        str::from_utf8(body).map_err(|error| NotAReview::Syntax(1, error.valid_up_to() + 1))?;
+    serde_json::from_str::<Review<R>>(text)
+        .map(|review| review.request)
+        .map_err(|error| {
+            if error.is_data() {
+                NotAReview::Shape
+            } else {
+                NotAReview::Syntax(error.line(), error.column())
+            }
+        })
 }
 
 #[derive(Default, Deserialize)]
@@ -83,25 +90,41 @@ pub struct PodChange<'p, 'a> {
 impl<'a> Request<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, NotAReview> {
         let request = parse::<Self>(body).or_else(|_| {
-            parse(body).map(|Envelope { uid, kind }| Self { uid, kind, is_unreadable: true, ..Self::default() })
+            parse(body).map(|Envelope { uid, kind }| Self {
+                uid,
+                kind,
+                is_unreadable: true,
+                ..Self::default()
+            })
         })?;
-        if request.uid.is_empty() { Err(NotAReview::Shape) } else { Ok(request) }
+        if request.uid.is_empty() {
+            Err(NotAReview::Shape)
+        } else {
+            Ok(request)
+        }
     }
 
     pub fn namespace(&self) -> Option<&Text<'a>> {
         let in_object = || Some(&self.object.as_ref()?.metadata.as_ref()?.namespace);
-        Some(&self.namespace).filter(|namespace| !namespace.is_empty()).or_else(in_object)
+        Some(&self.namespace)
+            .filter(|namespace| !namespace.is_empty())
+            .or_else(in_object)
     }
 
     /// A controller's Pod has only a `generateName` at this stage.
     pub fn pod_name(&self) -> Option<&Text<'a>> {
         let metadata = self.object.as_ref()?.metadata.as_ref()?;
-        Some(if metadata.name.is_empty() { &metadata.generate_name } else { &metadata.name })
+        Some(if metadata.name.is_empty() {
+            &metadata.generate_name
+        } else {
+            &metadata.name
+        })
     }
 
     pub fn is_from_node(&self) -> bool {
         self.user_info.as_ref().is_some_and(|user| {
-            user.username.starts_with("system:node:") && user.groups.iter().any(|group| &**group == "system:nodes")
+            user.username.starts_with("system:node:")
+                && user.groups.iter().any(|group| &**group == "system:nodes")
         })
     }
 
@@ -109,22 +132,36 @@ impl<'a> Request<'a> {
     pub fn pod_change(&self) -> Result<Option<PodChange<'_, 'a>>, &'static str> {
         let is_pod = match &self.kind {
             Some(kind) => kind.group.is_empty() && &*kind.kind == "Pod",
-            None => self.object.as_ref().is_some_and(|object| &*object.kind == "Pod"),
+            None => self
+                .object
+                .as_ref()
+                .is_some_and(|object| &*object.kind == "Pod"),
         };
         if is_pod && self.is_unreadable {
             return Err("it is not shaped like a Pod");
         }
         let is_ephemeral = &*self.sub_resource == "ephemeralcontainers";
         let is_ours = is_pod && (is_ephemeral || self.sub_resource.is_empty());
-        let Some(new) = self.object.as_ref().filter(|_| is_ours) else { return Ok(None) };
+        let Some(new) = self.object.as_ref().filter(|_| is_ours) else {
+            return Ok(None);
+        };
         let old = match &*self.operation {
             "CREATE" if !is_ephemeral => None,
-            "UPDATE" => Some(self.old_object.as_ref().ok_or("the update has no oldObject")?),
+            "UPDATE" => Some(
+                self.old_object
+                    .as_ref()
+                    .ok_or("the update has no oldObject")?,
+            ),
             _ => return Ok(None),
         };
         if new.is_cut() {
             return Err("one of its lists has more than 10000 items");
         }
-        Ok(Some(PodChange { namespace: self.namespace().map_or("", |namespace| namespace), new, old, is_ephemeral }))
+        Ok(Some(PodChange {
+            namespace: self.namespace().map_or("", |namespace| namespace),
+            new,
+            old,
+            is_ephemeral,
+        }))
     }
 }

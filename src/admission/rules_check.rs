@@ -46,19 +46,38 @@ pub fn review_rules<'a>(body: &'a [u8], version: &str) -> Result<Response<'a>, N
         return Err(NotAReview::Shape);
     }
     let mut response = Response::allow(request.uid);
-    let is_config_map = |object: &ConfigMap<'_>| object.kind.as_deref().is_none_or(|kind| kind == "ConfigMap");
-    let Some(new) = request.object.filter(is_config_map) else { return Ok(response) };
-    let is_unchanged = request.old_object.is_some_and(|old| old.rules() == new.rules());
-    let written_for = new.metadata.as_ref().and_then(|metadata| metadata.label(VERSION_LABEL));
+    let is_config_map = |object: &ConfigMap<'_>| {
+        object
+            .kind
+            .as_deref()
+            .is_none_or(|kind| kind == "ConfigMap")
+    };
+    let Some(new) = request.object.filter(is_config_map) else {
+        return Ok(response);
+    };
+    let is_unchanged = request
+        .old_object
+        .is_some_and(|old| old.rules() == new.rules());
+    let written_for = new
+        .metadata
+        .as_ref()
+        .and_then(|metadata| metadata.label(VERSION_LABEL));
 
-    match (Rules::from_config_map(new.rules()), written_for.filter(|label| *label != version)) {
-        (Ok(rules), _) => response.warnings.extend(rules.warnings.into_iter().take(10)),
+    match (
+        Rules::from_config_map(new.rules()),
+        written_for.filter(|label| *label != version),
+    ) {
+        (Ok(rules), _) => response
+            .warnings
+            .extend(rules.warnings.into_iter().take(10)),
         // Helm applies the ConfigMap before the Deployment that can read it.
         (Err(error), Some(other)) => response.warnings.push(format!(
             "mirrorhook {version} cannot read these rules, which are labelled for {}: {error}",
             Printable(other, 63)
         )),
-        (Err(error), None) if is_unchanged => response.warnings.push(format!("{CONFIG_MAP_KEY}: {error}")),
+        (Err(error), None) if is_unchanged => {
+            response.warnings.push(format!("{CONFIG_MAP_KEY}: {error}"))
+        }
         (Err(error), None) => response.denial = Some(format!("{CONFIG_MAP_KEY}: {error}")),
     }
     Ok(response)

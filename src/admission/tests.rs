@@ -5,7 +5,8 @@ use super::annotations::{MAX_BYTES, ORIGINAL_IMAGES};
 use super::pull_failure::Cause;
 use super::*;
 
-const TWO_MIRRORS: &str = "rules: [{from: q.io, to: [a.io, b.io], fallback: true}, {from: ok.io, keep: true}]";
+const TWO_MIRRORS: &str =
+    "rules: [{from: q.io, to: [a.io, b.io], fallback: true}, {from: ok.io, keep: true}]";
 
 pub fn review(new: &Value, old: Option<&Value>) -> Value {
     let operation = if old.is_some() { "UPDATE" } else { "CREATE" };
@@ -19,24 +20,46 @@ fn response_of(response: &Response<'_>) -> Value {
 
 fn answer(rules: &Rules, mode: Mode, review: &Value) -> Value {
     let (body, health) = (review.to_string(), Health::default());
-    let response =
-        response_of(&review_images(body.as_bytes(), Some(Policy { rules, health: &health, mode })).unwrap().response);
-    assert_eq!((&response["uid"], &response["allowed"]), (&json!("u"), &json!(true)));
+    let response = response_of(
+        &review_images(
+            body.as_bytes(),
+            Some(Policy {
+                rules,
+                health: &health,
+                mode,
+            }),
+        )
+        .unwrap()
+        .response,
+    );
+    assert_eq!(
+        (&response["uid"], &response["allowed"]),
+        (&json!("u"), &json!(true))
+    );
     response
 }
 
 /// The patched Pod, after checking that a second pass leaves it alone.
 pub fn admitted(rules: &Rules, mode: Mode, mut review: Value) -> Value {
     if let Some(patch) = answer(rules, mode, &review)["patch"].as_str() {
-        let patch: json_patch::Patch = serde_json::from_slice(&BASE64_STANDARD.decode(patch).unwrap()).unwrap();
+        let patch: json_patch::Patch =
+            serde_json::from_slice(&BASE64_STANDARD.decode(patch).unwrap()).unwrap();
         json_patch::patch(&mut review["request"]["object"], &patch).unwrap();
     }
-    assert_eq!(answer(rules, mode, &review)["patch"], Value::Null, "a second pass changed {review}");
+    assert_eq!(
+        answer(rules, mode, &review)["patch"],
+        Value::Null,
+        "a second pass changed {review}"
+    );
     review["request"]["object"].take()
 }
 
 fn admit(rules: &str, new: &Value, old: Option<&Value>) -> Value {
-    admitted(&Rules::parse(rules).unwrap(), Mode::Rewrite, review(new, old))
+    admitted(
+        &Rules::parse(rules).unwrap(),
+        Mode::Rewrite,
+        review(new, old),
+    )
 }
 
 fn pod(image: &str) -> Value {
@@ -58,7 +81,11 @@ fn with_image(pod: &Value, image: &str) -> Value {
 }
 
 fn with_annotation(pod: &Value, key: &str, value: Value) -> Value {
-    with(pod, &format!("metadata|annotations|{key}"), json!(value.to_string()))
+    with(
+        pod,
+        &format!("metadata|annotations|{key}"),
+        json!(value.to_string()),
+    )
 }
 
 fn failing(pod: &Value, message: &str) -> Value {
@@ -71,14 +98,23 @@ fn image(pod: &Value) -> &str {
 }
 
 fn annotation(pod: &Value, key: &str) -> Value {
-    pod["metadata"]["annotations"][key].as_str().map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
+    pod["metadata"]["annotations"][key]
+        .as_str()
+        .map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
 }
 
 /// What the healer's write does to a Pod that fails to pull its image.
 fn heal(rules: &str, mode: Mode, pod: &Value, failed: &[&str]) -> Value {
-    let old = failing(pod, &format!("failed to pull \"{}\": not found", image(pod)));
+    let old = failing(
+        pod,
+        &format!("failed to pull \"{}\": not found", image(pod)),
+    );
     let new = with_annotation(&old, FAILED_IMAGES, json!({"app": failed}));
-    admitted(&Rules::parse(rules).unwrap(), mode, review(&new, Some(&old)))
+    admitted(
+        &Rules::parse(rules).unwrap(),
+        mode,
+        review(&new, Some(&old)),
+    )
 }
 
 #[test]
@@ -104,9 +140,22 @@ fn create_rewrites_every_kind_of_image_and_records_it() {
 
 #[test]
 fn create_drops_failures_and_stale_or_broken_records() {
-    let copied = with_annotation(&pod("a.io/x:2"), FAILED_IMAGES, json!({"app": ["a.io/x:2"]}));
-    for record in [json!({"app": "q.io/x:1"}), json!({"gone": "q.io/x:2"}), json!([1]), json!({"app": 1})] {
-        let pod = admit(TWO_MIRRORS, &with_annotation(&copied, ORIGINAL_IMAGES, record), None);
+    let copied = with_annotation(
+        &pod("a.io/x:2"),
+        FAILED_IMAGES,
+        json!({"app": ["a.io/x:2"]}),
+    );
+    for record in [
+        json!({"app": "q.io/x:1"}),
+        json!({"gone": "q.io/x:2"}),
+        json!([1]),
+        json!({"app": 1}),
+    ] {
+        let pod = admit(
+            TWO_MIRRORS,
+            &with_annotation(&copied, ORIGINAL_IMAGES, record),
+            None,
+        );
         assert_eq!(pod["metadata"]["annotations"], json!({}));
     }
 }
@@ -114,13 +163,37 @@ fn create_drops_failures_and_stale_or_broken_records() {
 #[test]
 fn exempt_pods_are_left_alone_with_a_reason() {
     for (rules, path, value, reason) in [
-        (TWO_MIRRORS, "metadata|labels|mirrorhook.io/mode", "skip", Reason::PodSkipped),
-        (TWO_MIRRORS, "metadata|labels|cnpg.io/cluster", "db", Reason::PodSkipped),
-        (TWO_MIRRORS, "metadata|annotations|kubernetes.io/config.mirror", "1", Reason::StaticPod),
-        ("{mirror: a.io, paused: true}", "metadata|name", "p", Reason::Paused),
+        (
+            TWO_MIRRORS,
+            "metadata|labels|mirrorhook.io/mode",
+            "skip",
+            Reason::PodSkipped,
+        ),
+        (
+            TWO_MIRRORS,
+            "metadata|labels|cnpg.io/cluster",
+            "db",
+            Reason::PodSkipped,
+        ),
+        (
+            TWO_MIRRORS,
+            "metadata|annotations|kubernetes.io/config.mirror",
+            "1",
+            Reason::StaticPod,
+        ),
+        (
+            "{mirror: a.io, paused: true}",
+            "metadata|name",
+            "p",
+            Reason::Paused,
+        ),
     ] {
         let body = review(&with(&pod("q.io/x"), path, json!(value)), None).to_string();
-        let policy = Policy { rules: &Rules::parse(rules).unwrap(), health: &Health::default(), mode: Mode::Rewrite };
+        let policy = Policy {
+            rules: &Rules::parse(rules).unwrap(),
+            health: &Health::default(),
+            mode: Mode::Rewrite,
+        };
         let outcome = review_images(body.as_bytes(), Some(policy)).unwrap();
         assert_eq!(
             (outcome.skips, response_of(&outcome.response)),
@@ -131,12 +204,27 @@ fn exempt_pods_are_left_alone_with_a_reason() {
 
 #[test]
 fn pull_secrets_are_appended_for_every_candidate_on_create_only() {
-    let rules = format!("{TWO_MIRRORS}\nregistries: {{a.io: {{pullSecret: a}}, b.io: {{pullSecret: b}}}}");
-    for (own, expected) in [(json!(null), ["a", "b"]), (json!([]), ["a", "b"]), (json!([{"name": "b"}]), ["b", "a"])] {
-        let pod = admit(&rules, &with(&pod("q.io/x"), "spec|imagePullSecrets", own), None);
-        assert_eq!(pod["spec"]["imagePullSecrets"], json!(expected.map(|name| json!({"name": name}))));
+    let rules =
+        format!("{TWO_MIRRORS}\nregistries: {{a.io: {{pullSecret: a}}, b.io: {{pullSecret: b}}}}");
+    for (own, expected) in [
+        (json!(null), ["a", "b"]),
+        (json!([]), ["a", "b"]),
+        (json!([{"name": "b"}]), ["b", "a"]),
+    ] {
+        let pod = admit(
+            &rules,
+            &with(&pod("q.io/x"), "spec|imagePullSecrets", own),
+            None,
+        );
+        assert_eq!(
+            pod["spec"]["imagePullSecrets"],
+            json!(expected.map(|name| json!({"name": name})))
+        );
     }
-    assert_eq!(admit(&rules, &pod("q.io/x"), Some(&pod("ok.io/x")))["spec"]["imagePullSecrets"], Value::Null);
+    assert_eq!(
+        admit(&rules, &pod("q.io/x"), Some(&pod("ok.io/x")))["spec"]["imagePullSecrets"],
+        Value::Null
+    );
 }
 
 #[test]
@@ -145,22 +233,52 @@ fn update_changes_only_an_image_that_the_user_changed() {
     assert_eq!(admit(TWO_MIRRORS, &older, Some(&older)), older);
 
     let stored = admit(TWO_MIRRORS, &older, None);
-    assert_eq!(admit("rules: [{from: q.io, to: c.io}]", &older, Some(&stored)), stored, "a replace drops annotations");
-    assert_eq!(image(&admit(TWO_MIRRORS, &with_image(&stored, "Q.io/x:1"), Some(&stored))), "a.io/x:1");
+    assert_eq!(
+        admit("rules: [{from: q.io, to: c.io}]", &older, Some(&stored)),
+        stored,
+        "a replace drops annotations"
+    );
+    assert_eq!(
+        image(&admit(
+            TWO_MIRRORS,
+            &with_image(&stored, "Q.io/x:1"),
+            Some(&stored)
+        )),
+        "a.io/x:1"
+    );
 
     let stored = with_annotation(&stored, FAILED_IMAGES, json!({"app": ["b.io/x:1"]}));
     let upgraded = admit(TWO_MIRRORS, &with_image(&stored, "q.io/y:1"), Some(&stored));
     assert_eq!(upgraded, admit(TWO_MIRRORS, &pod("q.io/y:1"), None));
-    let direct = admit(TWO_MIRRORS, &with_image(&stored, "a.io/other:1"), Some(&stored));
-    assert_eq!((image(&direct), &direct["metadata"]["annotations"]), ("a.io/other:1", &json!({})));
+    let direct = admit(
+        TWO_MIRRORS,
+        &with_image(&stored, "a.io/other:1"),
+        Some(&stored),
+    );
+    assert_eq!(
+        (image(&direct), &direct["metadata"]["annotations"]),
+        ("a.io/other:1", &json!({}))
+    );
 }
 
 #[test]
 fn only_new_ephemeral_containers_are_rewritten() {
-    let old = with(&pod("q.io/x"), "spec|ephemeralContainers", json!([{"name": "one", "image": "q.io/d"}]));
-    let both = |second| json!([{"name": "one", "image": "q.io/d"}, {"name": "two", "image": second}]);
-    let request = review(&with(&old, "spec|ephemeralContainers", both("q.io/d")), Some(&old));
-    let request = with(&request, "request|subResource", json!("ephemeralcontainers"));
+    let old = with(
+        &pod("q.io/x"),
+        "spec|ephemeralContainers",
+        json!([{"name": "one", "image": "q.io/d"}]),
+    );
+    let both =
+        |second| json!([{"name": "one", "image": "q.io/d"}, {"name": "two", "image": second}]);
+    let request = review(
+        &with(&old, "spec|ephemeralContainers", both("q.io/d")),
+        Some(&old),
+    );
+    let request = with(
+        &request,
+        "request|subResource",
+        json!("ephemeralcontainers"),
+    );
     let pod = admitted(&Rules::parse(TWO_MIRRORS).unwrap(), Mode::Rewrite, request);
     assert_eq!(pod, with(&old, "spec|ephemeralContainers", both("a.io/d")));
 }
@@ -171,23 +289,59 @@ fn a_failing_container_walks_the_candidates_and_parks_on_the_first() {
     let order = ["a.io/x:1", "b.io/x:1", "q.io/x:1", "a.io/x:1"];
     for step in 1..4 {
         pod = heal(TWO_MIRRORS, Mode::Rewrite, &pod, &order[..step]);
-        assert_eq!((image(&pod), annotation(&pod, ORIGINAL_IMAGES)), (order[step], json!({"app": "q.io/x:1"})));
-        assert_eq!(admit(TWO_MIRRORS, &with_image(&pod, "q.io/x:1"), Some(&pod)), pod, "apply moved it");
+        assert_eq!(
+            (image(&pod), annotation(&pod, ORIGINAL_IMAGES)),
+            (order[step], json!({"app": "q.io/x:1"}))
+        );
+        assert_eq!(
+            admit(TWO_MIRRORS, &with_image(&pod, "q.io/x:1"), Some(&pod)),
+            pod,
+            "apply moved it"
+        );
     }
-    assert_eq!(image(&heal(TWO_MIRRORS, Mode::Enforce, &with_image(&pod, order[1]), &order[..2])), order[0]);
-    assert_eq!(image(&heal("mirror: c.io", Mode::Rewrite, &pod, &order[..1])), "q.io/x:1", "its rule is gone");
-    assert_eq!(image(&heal("mirror: c.io", Mode::Enforce, &pod, &order[..1])), order[0]);
+    assert_eq!(
+        image(&heal(
+            TWO_MIRRORS,
+            Mode::Enforce,
+            &with_image(&pod, order[1]),
+            &order[..2]
+        )),
+        order[0]
+    );
+    assert_eq!(
+        image(&heal("mirror: c.io", Mode::Rewrite, &pod, &order[..1])),
+        "q.io/x:1",
+        "its rule is gone"
+    );
+    assert_eq!(
+        image(&heal("mirror: c.io", Mode::Enforce, &pod, &order[..1])),
+        order[0]
+    );
 }
 
 #[test]
 fn a_pod_that_was_never_rewritten_heals_unless_it_lacks_the_secret() {
     let healed = heal(TWO_MIRRORS, Mode::Rewrite, &pod("q.io/x:1"), &["q.io/x:1"]);
-    assert_eq!((image(&healed), annotation(&healed, ORIGINAL_IMAGES)), ("a.io/x:1", json!({"app": "q.io/x:1"})));
+    assert_eq!(
+        (image(&healed), annotation(&healed, ORIGINAL_IMAGES)),
+        ("a.io/x:1", json!({"app": "q.io/x:1"}))
+    );
     let private = format!("{TWO_MIRRORS}\nregistries: {{a.io: {{pullSecret: a}}}}");
-    assert_eq!(image(&heal(&private, Mode::Rewrite, &pod("q.io/x:1"), &["q.io/x:1"])), "b.io/x:1");
+    assert_eq!(
+        image(&heal(
+            &private,
+            Mode::Rewrite,
+            &pod("q.io/x:1"),
+            &["q.io/x:1"]
+        )),
+        "b.io/x:1"
+    );
     for forged in ["q.io/x:2", "elsewhere.io/y:1"] {
         let pod = with_annotation(&pod("q.io/x:1"), ORIGINAL_IMAGES, json!({"app": forged}));
-        assert_eq!(image(&heal(TWO_MIRRORS, Mode::Rewrite, &pod, &["q.io/x:1"])), "a.io/x:1");
+        assert_eq!(
+            image(&heal(TWO_MIRRORS, Mode::Rewrite, &pod, &["q.io/x:1"])),
+            "a.io/x:1"
+        );
     }
 }
 
@@ -196,25 +350,55 @@ fn a_move_needs_the_kubelet_to_name_the_current_image() {
     let listed = with_annotation(&pod("x:1"), FAILED_IMAGES, json!({"app": ["x:1"]}));
     let moves = |old: &Value| image(&admit("mirror: a.io", old, Some(old))) != "x:1";
     assert!(moves(&failing(&listed, r#"Back-off pulling image "x:1""#)));
-    assert!(moves(&failing(&listed, r#"failed to pull and unpack image "docker.io/library/x:1": 403"#)));
+    assert!(moves(&failing(
+        &listed,
+        r#"failed to pull and unpack image "docker.io/library/x:1": 403"#
+    )));
     assert!(!moves(&listed));
-    for message in [r#"pulling "x:10""#, r#"pulling "b.io/x:1""#, "pulling x:1", r#""x:1": pull QPS exceeded"#] {
+    for message in [
+        r#"pulling "x:10""#,
+        r#"pulling "b.io/x:1""#,
+        "pulling x:1",
+        r#""x:1": pull QPS exceeded"#,
+    ] {
         assert!(!moves(&failing(&listed, message)), "{message}");
     }
     let stuck = failing(&listed, r#""x:1""#);
-    assert_eq!(image(&admit("mirror: a.io", &with_image(&stuck, "x:2"), Some(&stuck))), "a.io/docker.io/library/x:2");
+    assert_eq!(
+        image(&admit(
+            "mirror: a.io",
+            &with_image(&stuck, "x:2"),
+            Some(&stuck)
+        )),
+        "a.io/docker.io/library/x:2"
+    );
 }
 
 #[test]
 fn causes_are_read_from_how_a_message_ends() {
     for (message, cause) in [
-        ("failed with status code [manifests 1]: 403 Forbidden", "blocked"),
-        ("failed with status code [manifests 1]: 401 Unauthorized", "login"),
+        (
+            "failed with status code [manifests 1]: 403 Forbidden",
+            "blocked",
+        ),
+        (
+            "failed with status code [manifests 1]: 401 Unauthorized",
+            "login",
+        ),
         ("429 Too Many Requests", "rate-limited"),
-        ("no match for platform in manifest: not found", "wrong-architecture"),
+        (
+            "no match for platform in manifest: not found",
+            "wrong-architecture",
+        ),
         ("m.io/x509/toomanyrequests:1: not found", "missing"),
-        ("failed to do request: dial tcp: connect: connection refused", "unreachable"),
-        ("failed to do request: x509: certificate signed by unknown authority", "unknown-ca"),
+        (
+            "failed to do request: dial tcp: connect: connection refused",
+            "unreachable",
+        ),
+        (
+            "failed to do request: x509: certificate signed by unknown authority",
+            "unknown-ca",
+        ),
         ("invalid reference format", "bad-name"),
         ("Back-off pulling image", "unknown"),
     ] {
@@ -226,9 +410,16 @@ fn causes_are_read_from_how_a_message_ends() {
 fn the_record_is_left_out_when_it_would_not_fit() {
     let needed = ORIGINAL_IMAGES.len() + r#"{"app":"q.io/x"}"#.len();
     for (room, is_recorded) in [(needed, true), (needed - 1, false)] {
-        let full = with(&pod("q.io/x"), "metadata|annotations|k", json!("x".repeat(MAX_BYTES - 1 - room)));
+        let full = with(
+            &pod("q.io/x"),
+            "metadata|annotations|k",
+            json!("x".repeat(MAX_BYTES - 1 - room)),
+        );
         let pod = admit(TWO_MIRRORS, &full, None);
-        assert_eq!((image(&pod), annotation(&pod, ORIGINAL_IMAGES).is_object()), ("a.io/x", is_recorded));
+        assert_eq!(
+            (image(&pod), annotation(&pod, ORIGINAL_IMAGES).is_object()),
+            ("a.io/x", is_recorded)
+        );
         assert_eq!(admit(TWO_MIRRORS, &full, Some(&pod)), pod);
     }
 }
@@ -248,18 +439,36 @@ fn odd_objects_are_allowed_unchanged() {
         ("request|object|spec|containers", json!("text")),
         ("request|object|spec|containers", json!([{}, null])),
         ("request|object|metadata", json!(7)),
-        ("request|object|spec|volumes", json!(vec![json!({}); 10_001])),
+        (
+            "request|object|spec|volumes",
+            json!(vec![json!({}); 10_001]),
+        ),
     ] {
-        assert_eq!(answer(&rules, Mode::Rewrite, &with(&plain, path, value))["patch"], Value::Null, "{path}");
+        assert_eq!(
+            answer(&rules, Mode::Rewrite, &with(&plain, path, value))["patch"],
+            Value::Null,
+            "{path}"
+        );
     }
-    for body in ["", "{", "[]", "{}", r#"{"request":{}}"#, r#"{"request":{"uid":7}}"#] {
+    for body in [
+        "",
+        "{",
+        "[]",
+        "{}",
+        r#"{"request":{}}"#,
+        r#"{"request":{"uid":7}}"#,
+    ] {
         assert!(review_images(body.as_bytes(), None).is_err(), "{body}");
     }
 }
 
 #[test]
 fn audit_warns_and_changes_nothing() {
-    let response = answer(&Rules::parse(TWO_MIRRORS).unwrap(), Mode::Audit, &review(&pod("q.io/x"), None));
+    let response = answer(
+        &Rules::parse(TWO_MIRRORS).unwrap(),
+        Mode::Audit,
+        &review(&pod("q.io/x"), None),
+    );
     assert_eq!(
         response,
         json!({"uid": "u", "allowed": true, "warnings": ["mirrorhook would rewrite q.io/x to a.io/x"]})
@@ -269,10 +478,20 @@ fn audit_warns_and_changes_nothing() {
 #[test]
 fn enforce_denies_new_images_that_are_on_no_mirror() {
     let denial = |rules: &str, review: &Value| {
-        review_enforcement(review.to_string().as_bytes(), &Rules::parse(rules).unwrap()).unwrap().response.denial
+        review_enforcement(review.to_string().as_bytes(), &Rules::parse(rules).unwrap())
+            .unwrap()
+            .response
+            .denial
     };
     let (good, bad) = (pod("a.io/x"), pod("z.io/x"));
-    let mirror_pod = review(&with(&bad, "metadata|annotations|kubernetes.io/config.mirror", json!("1")), None);
+    let mirror_pod = review(
+        &with(
+            &bad,
+            "metadata|annotations|kubernetes.io/config.mirror",
+            json!("1"),
+        ),
+        None,
+    );
     let node = json!({"username": "system:node:n", "groups": ["system:nodes"]});
     for allowed in [
         review(&good, None),
@@ -284,14 +503,28 @@ fn enforce_denies_new_images_that_are_on_no_mirror() {
     }
     assert_eq!(denial("paused: true", &review(&bad, None)), None);
 
-    let skipped = with(&pod("q.io/x"), "metadata|labels|mirrorhook.io/mode", json!("skip"));
-    let volume = with(&good, "spec|volumes", json!([{"name": "v", "image": {"reference": "z.io/x"}}]));
+    let skipped = with(
+        &pod("q.io/x"),
+        "metadata|labels|mirrorhook.io/mode",
+        json!("skip"),
+    );
+    let volume = with(
+        &good,
+        "spec|volumes",
+        json!([{"name": "v", "image": {"reference": "z.io/x"}}]),
+    );
     for (refused, expected) in [
         (mirror_pod, "image \"z.io/x\" of app matches no rule"),
         (review(&bad, Some(&good)), "add a `to` or `keep` rule"),
         (review(&skipped, None), "turns rewriting off: write a.io/x"),
         (review(&volume, None), "of volume/v"),
-        (review(&with(&good, "spec|volumes", json!(vec![json!({}); 10_001])), None), "more than 10000"),
+        (
+            review(
+                &with(&good, "spec|volumes", json!(vec![json!({}); 10_001])),
+                None,
+            ),
+            "more than 10000",
+        ),
     ] {
         let message = denial(TWO_MIRRORS, &refused).unwrap();
         assert!(message.contains(expected), "{message}");

@@ -59,7 +59,10 @@ impl<T> Default for Bounded<T> {
 
 impl<T> From<Vec<T>> for Bounded<T> {
     fn from(items: Vec<T>) -> Self {
-        Self { items, is_cut: false }
+        Self {
+            items,
+            is_cut: false,
+        }
     }
 }
 
@@ -94,7 +97,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Bounded<T> {
             fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
                 let mut list = Bounded::default();
                 while !list.is_cut {
-                    let Some(item) = items.next_element()? else { return Ok(list) };
+                    let Some(item) = items.next_element()? else {
+                        return Ok(list);
+                    };
                     list.push(item);
                 }
                 while items.next_element::<IgnoredAny>()?.is_some() {}
@@ -117,7 +122,9 @@ impl<S> StringMap<S> for Bounded<(S, S)> {
 }
 
 /// Reads a [`StringMap`]; null reads as an empty one.
-pub fn string_map<'de, D: Deserializer<'de>, S: Deserialize<'de>, M: StringMap<S>>(from: D) -> Result<M, D::Error> {
+pub fn string_map<'de, D: Deserializer<'de>, S: Deserialize<'de>, M: StringMap<S>>(
+    from: D,
+) -> Result<M, D::Error> {
     struct Entries<S, M>(PhantomData<(S, M)>);
     impl<'de, S: Deserialize<'de>, M: StringMap<S>> Visitor<'de> for Entries<S, M> {
         type Value = M;

@@ -32,12 +32,21 @@ impl Check {
                 &json!({"valid": true, "rules": rules.count, "hash": rules.hash, "warnings": rules.warnings, "error": null}),
             )?,
             (Err(error), Format::Json) => {
-                output::json(&json!({"valid": false, "rules": null, "hash": null, "warnings": [], "error": error}))?;
+                output::json(
+                    &json!({"valid": false, "rules": null, "hash": null, "warnings": [], "error": error}),
+                )?;
             }
             (Ok(rules), Format::Text) => {
-                rules.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+                rules
+                    .warnings
+                    .iter()
+                    .for_each(|warning| output::note(&format!("warning: {warning}")));
                 let paused = if rules.paused { ", paused" } else { "" };
-                output::print(format!("{}: valid, {}{paused}\n", printable(&name), counted(rules.count, "rule")))?;
+                output::print(format!(
+                    "{}: valid, {}{paused}\n",
+                    printable(&name),
+                    counted(rules.count, "rule")
+                ))?;
             }
             (Err(error), Format::Text) => output::note(&format!("{name}: {error}")),
         }

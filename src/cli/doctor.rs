@@ -25,7 +25,11 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self) -> anyhow::Result<Verdict> {
         let rules = self.source.given()?.map(Read::valid).transpose()?;
-        let question = doctor::Question { namespace: self.namespace, rules, mirror: self.source.mirror };
+        let question = doctor::Question {
+            namespace: self.namespace,
+            rules,
+            mirror: self.source.mirror,
+        };
         let report = doctor::examine(&self.cluster.connect().await?, question).await?;
         match self.output {
             Format::Json => output::json(&report)?,

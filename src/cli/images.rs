@@ -39,7 +39,10 @@ impl Selection {
     }
 
     pub fn require(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(!self.is_empty(), "name the images: IMAGE..., -f FILE or --cluster");
+        anyhow::ensure!(
+            !self.is_empty(),
+            "name the images: IMAGE..., -f FILE or --cluster"
+        );
         Ok(())
     }
 
@@ -48,16 +51,28 @@ impl Selection {
     }
 
     pub async fn images(&self, rules: &Rules) -> anyhow::Result<Vec<Image>> {
-        let (mut inventory, namespace) = (Inventory::new(rules), self.namespace.as_deref().unwrap_or("default"));
-        self.images.iter().for_each(|image| inventory.add(image, Context::plain(namespace)));
+        let (mut inventory, namespace) = (
+            Inventory::new(rules),
+            self.namespace.as_deref().unwrap_or("default"),
+        );
+        self.images
+            .iter()
+            .for_each(|image| inventory.add(image, Context::plain(namespace)));
         for file in &self.file {
             let name = input::name(file);
-            let notes = inventory.add_file(&text::decode(&input::read(file)?).0, namespace).context(name.clone())?;
+            let notes = inventory
+                .add_file(&text::decode(&input::read(file)?).0, namespace)
+                .context(name.clone())?;
             notes.about(&name).for_each(|note| output::note(&note));
         }
         if self.cluster {
             let add = |namespace: &str, pod: &_| inventory.add_pod(namespace, pod);
-            workloads::pods_and_templates(&self.access.connect().await?, self.namespace.as_deref(), add).await?;
+            workloads::pods_and_templates(
+                &self.access.connect().await?,
+                self.namespace.as_deref(),
+                add,
+            )
+            .await?;
         }
         let images = inventory.into_images();
         if images.is_empty() {
@@ -79,7 +94,10 @@ pub struct Images {
 impl Images {
     pub async fn run(self) -> anyhow::Result<Verdict> {
         self.selection.require()?;
-        let images = self.selection.images(&self.selection.rules().await?).await?;
+        let images = self
+            .selection
+            .images(&self.selection.rules().await?)
+            .await?;
         if self.output == Format::Json {
             let entry = |image: &Image| json!({"image": image.name, "destinations": image.destinations, "reason": image.reason.map(Reason::as_str)});
             output::json(&images.iter().map(entry).collect::<Vec<_>>())?;
@@ -90,6 +108,10 @@ impl Images {
             };
             output::print(images.iter().map(line).collect::<String>())?;
         }
-        Ok(Verdict::problem_if(images.iter().any(|image| image.reason.is_some_and(Reason::is_fault))))
+        Ok(Verdict::problem_if(
+            images
+                .iter()
+                .any(|image| image.reason.is_some_and(Reason::is_fault)),
+        ))
     }
 }

@@ -19,7 +19,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 /// Points Kubernetes Pods at a registry mirror, and gets Pods that cannot pull running again.
 #[derive(Parser)]
-#[command(name = "mirrorhook", version, after_help = "Exit status: 0 fine, 1 found a problem, 2 could not run.")]
+#[command(
+    name = "mirrorhook",
+    version,
+    after_help = "Exit status: 0 fine, 1 found a problem, 2 could not run."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -59,7 +63,11 @@ enum Verdict {
 
 impl Verdict {
     fn problem_if(has_problem: bool) -> Self {
-        if has_problem { Self::Problem } else { Self::Fine }
+        if has_problem {
+            Self::Problem
+        } else {
+            Self::Fine
+        }
     }
 }
 
@@ -95,7 +103,9 @@ pub fn run() -> ExitCode {
 
 /// One thread answers more reviews than an API server can send, and costs the least memory.
 fn block_on(command: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(command);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -53,15 +53,27 @@ impl RulesSource {
     pub fn given(&self) -> anyhow::Result<Option<Read>> {
         Ok(match (&self.rules, &self.mirror) {
             (Some(path), _) => {
-                let bytes = files::read(if input::is_stdin(path) { "/dev/stdin".as_ref() } else { path })
-                    .map_err(|why| anyhow!(why))?;
+                let bytes = files::read(if input::is_stdin(path) {
+                    "/dev/stdin".as_ref()
+                } else {
+                    path
+                })
+                .map_err(|why| anyhow!(why))?;
                 let name = input::name(path);
                 if bytes.trim_ascii().is_empty() {
-                    output::note(&format!("note: {name} is empty, so only the built-in rule applies"));
+                    output::note(&format!(
+                        "note: {name} is empty, so only the built-in rule applies"
+                    ));
                 }
-                Some(Read { name, rules: Rules::from_file(&bytes) })
+                Some(Read {
+                    name,
+                    rules: Rules::from_file(&bytes),
+                })
             }
-            (None, Some(mirror)) => Some(Read { name: "--mirror".into(), rules: Rules::from_mirror(mirror) }),
+            (None, Some(mirror)) => Some(Read {
+                name: "--mirror".into(),
+                rules: Rules::from_mirror(mirror),
+            }),
             (None, None) => None,
         })
     }
@@ -71,15 +83,20 @@ impl RulesSource {
             return Ok(read);
         }
         let installed = async { installation::rules(&cluster.connect().await?).await };
-        let (name, rules) =
-            installed.await.context("give --rules FILE or --mirror MIRROR; the installed rules cannot be read")?;
+        let (name, rules) = installed
+            .await
+            .context("give --rules FILE or --mirror MIRROR; the installed rules cannot be read")?;
         Ok(Read { name, rules })
     }
 }
 
 /// A namespace's name goes into request paths.
 pub fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_valid =
-        (1..=63).contains(&text.len()) && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    is_valid.then(|| text.into()).ok_or("a namespace has only a-z, 0-9 and -")
+    let is_valid = (1..=63).contains(&text.len())
+        && text
+            .bytes()
+            .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    is_valid
+        .then(|| text.into())
+        .ok_or("a namespace has only a-z, 0-9 and -")
 }

@@ -16,7 +16,10 @@ pub enum Format {
 /// Commands build their whole output first, so that a failure leaves none of it.
 pub fn print(output: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let mut stdout = std::io::stdout().lock();
-    stdout.write_all(output.as_ref()).and_then(|()| stdout.flush()).context("cannot write to standard output")
+    stdout
+        .write_all(output.as_ref())
+        .and_then(|()| stdout.flush())
+        .context("cannot write to standard output")
 }
 
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {

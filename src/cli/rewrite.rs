@@ -27,14 +27,23 @@ pub struct Rewrite {
 
 impl Rewrite {
     pub async fn run(self) -> anyhow::Result<Verdict> {
-        let rules = self.source.given_or_installed(&self.cluster).await?.valid()?;
-        let policy = Policy { rules: &rules, health: &Health::default(), mode: Mode::Rewrite };
+        let rules = self
+            .source
+            .given_or_installed(&self.cluster)
+            .await?
+            .valid()?;
+        let policy = Policy {
+            rules: &rules,
+            health: &Health::default(),
+            mode: Mode::Rewrite,
+        };
         let (mut texts, mut notes, mut encoding) = (Vec::new(), Vec::new(), text::Encoding::Utf8);
         for file in &self.files {
             let (bytes, source);
             bytes = input::read(file)?;
             (source, encoding) = text::decode(&bytes);
-            let rewritten = manifest::rewrite(&source, &self.namespace, policy).with_context(|| input::name(file))?;
+            let rewritten = manifest::rewrite(&source, &self.namespace, policy)
+                .with_context(|| input::name(file))?;
             notes.extend(rewritten.notes.about(&input::name(file)));
             texts.push(rewritten.text);
         }

@@ -85,12 +85,19 @@ pub struct Serve {
 }
 
 fn duration(text: &str) -> anyhow::Result<Duration> {
-    Ok(text.parse::<SignedDuration>().ok().context("expected a duration such as 30s or 24h")?.try_into()?)
+    Ok(text
+        .parse::<SignedDuration>()
+        .ok()
+        .context("expected a duration such as 30s or 24h")?
+        .try_into()?)
 }
 
 fn lifetime(text: &str) -> anyhow::Result<i64> {
     let seconds = i64::try_from(duration(text)?.as_secs())?;
-    anyhow::ensure!((15..=876_000 * 3600).contains(&seconds), "expected 15s to 876000h");
+    anyhow::ensure!(
+        (15..=876_000 * 3600).contains(&seconds),
+        "expected 15s to 876000h"
+    );
     Ok(seconds)
 }
 
@@ -99,7 +106,11 @@ fn lifetime(text: &str) -> anyhow::Result<i64> {
 struct Tasks(JoinSet<String>);
 
 impl Tasks {
-    fn spawn(&mut self, name: &'static str, task: impl Future<Output: std::fmt::Debug> + Send + 'static) {
+    fn spawn(
+        &mut self,
+        name: &'static str,
+        task: impl Future<Output: std::fmt::Debug> + Send + 'static,
+    ) {
         self.0.spawn(async move {
             let result = task.await;
             format!("{name} stopped: {result:?}")
@@ -112,7 +123,10 @@ impl Serve {
         let signals = Signals::install()?;
         let state = Arc::new(State::new()?);
         let _logs = logs::init(self.log_level, state.metrics.dropped_log_lines.clone())?;
-        let (webhook, admin) = (server::bind(self.listen).await?, server::bind(self.admin_listen).await?);
+        let (webhook, admin) = (
+            server::bind(self.listen).await?,
+            server::bind(self.admin_listen).await?,
+        );
         let mut tasks = Tasks::default();
 
         let mut withdrawn = None;
@@ -121,27 +135,44 @@ impl Serve {
         } else if let Some(mirror) = &self.source.mirror {
             state.offer_rules(Ok(Rules::from_mirror(mirror).context("--mirror")?));
         } else {
-            let api = Api::connect(None, None).await.context("without --rules or --mirror, serve needs a cluster")?;
-            let namespace = self.namespace.clone().unwrap_or_else(|| api.namespace().into());
+            let api = Api::connect(None, None)
+                .await
+                .context("without --rules or --mirror, serve needs a cluster")?;
+            let namespace = self
+                .namespace
+                .clone()
+                .unwrap_or_else(|| api.namespace().into());
             self.start_cluster_tasks(&api, &namespace, &state, &mut tasks);
-            withdrawn = self.pod.clone().map(|pod| cluster::endpoint::withdrawn(api, namespace, pod));
+            withdrawn = self
+                .pod
+                .clone()
+                .map(|pod| cluster::endpoint::withdrawn(api, namespace, pod));
         }
         if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
             files::follow_certificate([certificate.clone(), key.clone()], state.clone())?;
         } else if self.source.rules.is_some() || self.source.mirror.is_some() {
-            let identity = Identity::throwaway(&["localhost", "127.0.0.1", "::1"], self.ca_lifetime)?;
+            let identity =
+                Identity::throwaway(&["localhost", "127.0.0.1", "::1"], self.ca_lifetime)?;
             drop(state.certificate.send_replace(Ok(identity)));
         }
         if !self.no_probe {
             tasks.spawn(
                 "probing",
-                probe::run(state.rules.subscribe(), state.health.clone(), state.metrics.mirror_up.clone()),
+                probe::run(
+                    state.rules.subscribe(),
+                    state.health.clone(),
+                    state.metrics.mirror_up.clone(),
+                ),
             );
         }
 
         info!(version = crate::VERSION, webhook = %webhook.local_addr()?, admin = %admin.local_addr()?, "listening");
         let (drain, quiet) = (state.drain.clone(), self.drain);
-        let withdrawn = async { futures_util::future::OptionFuture::from(withdrawn).await.unwrap_or_default() };
+        let withdrawn = async {
+            futures_util::future::OptionFuture::from(withdrawn)
+                .await
+                .unwrap_or_default()
+        };
         tokio::spawn(async move { drain.run(signals, withdrawn, quiet).await });
         tokio::select! {
             served = server::serve(state, webhook, admin) => served?,
@@ -151,22 +182,42 @@ impl Serve {
         Ok(Verdict::Fine)
     }
 
-    fn start_cluster_tasks(&self, api: &Api, namespace: &str, state: &Arc<State>, tasks: &mut Tasks) {
+    fn start_cluster_tasks(
+        &self,
+        api: &Api,
+        namespace: &str,
+        state: &Arc<State>,
+        tasks: &mut Tasks,
+    ) {
         let receiver = state.clone();
         let offer = move |rules| receiver.offer_rules(rules);
         tasks.spawn(
             "the rules watch",
-            cluster::rules::follow(api.clone(), namespace.into(), self.config_map.clone(), offer),
+            cluster::rules::follow(
+                api.clone(),
+                namespace.into(),
+                self.config_map.clone(),
+                offer,
+            ),
         );
 
         if self.tls_cert.is_none() {
-            let lifetimes = Lifetimes { certificate: self.certificate_lifetime, authority: self.ca_lifetime };
+            let lifetimes = Lifetimes {
+                certificate: self.certificate_lifetime,
+                authority: self.ca_lifetime,
+            };
             let settings = certificates::Settings {
                 namespace: namespace.into(),
-                secret: self.tls_secret.clone().unwrap_or_else(|| certificates::SECRET.into()),
+                secret: self
+                    .tls_secret
+                    .clone()
+                    .unwrap_or_else(|| certificates::SECRET.into()),
                 lifetimes: self.tls_secret.is_none().then_some(lifetimes),
             };
-            tasks.spawn("certificate care", certificates::keep(api.clone(), settings, state.certificate.clone()));
+            tasks.spawn(
+                "certificate care",
+                certificates::keep(api.clone(), settings, state.certificate.clone()),
+            );
         }
 
         let (publish, namespaces) = watch::channel(None);
@@ -180,7 +231,12 @@ impl Serve {
         for name in &self.copy_pull_secret {
             tasks.spawn(
                 "Secret copying",
-                cluster::pull_secrets::copy(api.clone(), namespace.into(), name.clone(), namespaces.clone()),
+                cluster::pull_secrets::copy(
+                    api.clone(),
+                    namespace.into(),
+                    name.clone(),
+                    namespaces.clone(),
+                ),
             );
         }
         if !self.no_heal {

@@ -49,7 +49,10 @@ pub struct Sync {
 
 impl Sync {
     pub async fn run(self) -> anyhow::Result<Verdict> {
-        let client = Client::new(&Settings { ca_files: self.ca_file.clone(), plain_http: self.plain_http.clone() })?;
+        let client = Client::new(&Settings {
+            ca_files: self.ca_file.clone(),
+            plain_http: self.plain_http.clone(),
+        })?;
         let loaded = self.load.as_deref().map(Folder::open).transpose()?;
         let mut report = Report::new(self.output);
         let images = self.images(loaded.as_ref(), &mut report).await?;
@@ -57,15 +60,26 @@ impl Sync {
 
         let mut tasks = Vec::new();
         for image in &images {
-            let task = |destination| Task { image: &image.name, destination, namespaces: &image.namespaces };
+            let task = |destination| Task {
+                image: &image.name,
+                destination,
+                namespaces: &image.namespaces,
+            };
             match image.reason {
                 Some(reason) if reason.is_fault() => {
                     report.add(&image.name, None, "failed", Some(reason.explanation()))
                 }
                 Some(Reason::AlreadyMirrored) if self.check => tasks.push(task(&image.name)),
-                Some(reason) => report.add(&image.name, None, "skipped", Some(reason.explanation())),
+                Some(reason) => {
+                    report.add(&image.name, None, "skipped", Some(reason.explanation()))
+                }
                 None if saved.is_some() => tasks.push(task(&image.name)),
-                None => tasks.extend(image.destinations.iter().map(|destination| task(destination))),
+                None => tasks.extend(
+                    image
+                        .destinations
+                        .iter()
+                        .map(|destination| task(destination)),
+                ),
             }
         }
         let (parallel, bars) = (self.parallel.into(), report.bars.clone());
@@ -74,18 +88,39 @@ impl Sync {
             check::check(&tasks, &client, &self.platforms().await, parallel, note).await;
             None
         } else {
-            let store = |folder| Option::as_ref(folder).map_or(Store::Registry(&client), Store::Folder);
-            Some(sync::sync(&tasks, (store(&loaded), store(&saved)), (parallel, bars), note).await)
+            let store =
+                |folder| Option::as_ref(folder).map_or(Store::Registry(&client), Store::Folder);
+            Some(
+                sync::sync(
+                    &tasks,
+                    (store(&loaded), store(&saved)),
+                    (parallel, bars),
+                    note,
+                )
+                .await,
+            )
         };
         report.finish(blobs)
     }
 
-    async fn images(&self, loaded: Option<&Folder>, report: &mut Report) -> anyhow::Result<Vec<Image>> {
-        let Selection { source, cluster, namespace, .. } = &self.selection;
+    async fn images(
+        &self,
+        loaded: Option<&Folder>,
+        report: &mut Report,
+    ) -> anyhow::Result<Vec<Image>> {
+        let Selection {
+            source,
+            cluster,
+            namespace,
+            ..
+        } = &self.selection;
         let Some(folder) = loaded.filter(|_| self.selection.is_empty()) else {
             self.selection.require()?;
             // The rules may exist only inside the gap.
-            let saves_all = self.save.is_some() && !cluster && source.rules.is_none() && source.mirror.is_none();
+            let saves_all = self.save.is_some()
+                && !cluster
+                && source.rules.is_none()
+                && source.mirror.is_none();
             let rules = if saves_all {
                 Rules::parse("rules: [{from: '*', to: any.invalid}]")?
             } else {
@@ -105,9 +140,13 @@ impl Sync {
                 );
                 continue;
             }
-            let seen_in = Some(seen_in).filter(|seen_in| !seen_in.is_empty() && namespace.is_none());
-            let namespaces = seen_in.unwrap_or_else(|| vec![namespace.clone().unwrap_or_else(|| "default".into())]);
-            namespaces.iter().for_each(|namespace| inventory.add(&name, Context::plain(namespace)));
+            let seen_in =
+                Some(seen_in).filter(|seen_in| !seen_in.is_empty() && namespace.is_none());
+            let namespaces = seen_in
+                .unwrap_or_else(|| vec![namespace.clone().unwrap_or_else(|| "default".into())]);
+            namespaces
+                .iter()
+                .for_each(|namespace| inventory.add(&name, Context::plain(namespace)));
         }
         Ok(inventory.into_images())
     }
@@ -116,13 +155,23 @@ impl Sync {
         if !self.platform.is_empty() {
             return self.platform.clone();
         }
-        let of_nodes =
-            async { anyhow::Ok(workloads::architectures(&self.selection.access.connect().await?).await?) }.await;
-        let why = of_nodes.as_ref().map_or_else(|error| format!("{error:#}"), |_| "the cluster has no nodes".into());
-        let platforms: Vec<Platform> =
-            of_nodes.iter().flatten().filter_map(|architecture| architecture.parse().ok()).collect();
+        let of_nodes = async {
+            anyhow::Ok(workloads::architectures(&self.selection.access.connect().await?).await?)
+        }
+        .await;
+        let why = of_nodes.as_ref().map_or_else(
+            |error| format!("{error:#}"),
+            |_| "the cluster has no nodes".into(),
+        );
+        let platforms: Vec<Platform> = of_nodes
+            .iter()
+            .flatten()
+            .filter_map(|architecture| architecture.parse().ok())
+            .collect();
         if platforms.is_empty() {
-            output::note(&format!("note: architectures are not checked; give --platform ({why})"));
+            output::note(&format!(
+                "note: architectures are not checked; give --platform ({why})"
+            ));
         }
         platforms
     }

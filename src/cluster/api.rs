@@ -42,7 +42,9 @@ impl ApiError {
     }
 
     pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
-        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        let root = std::iter::successors(Some(error), |error| error.source())
+            .last()
+            .unwrap_or(error);
         Self::Transport(Printable(&root.to_string(), 300).to_string())
     }
 
@@ -54,7 +56,10 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Status { code: status.code, message: status.message },
+            kube::Error::Api(status) => Self::Status {
+                code: status.code,
+                message: status.message,
+            },
             other => Self::transport(&other),
         }
     }
@@ -71,8 +76,14 @@ pub struct Collection {
 impl Collection {
     pub fn new(api_version: &str, resource: &str, namespace: Option<&str>) -> Self {
         let root = if api_version == "v1" { "api" } else { "apis" };
-        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-        Self { path: format!("/{root}/{api_version}{scope}/{resource}"), fields: None, labels: None }
+        let scope = namespace
+            .map(|namespace| format!("/namespaces/{namespace}"))
+            .unwrap_or_default();
+        Self {
+            path: format!("/{root}/{api_version}{scope}/{resource}"),
+            fields: None,
+            labels: None,
+        }
     }
 
     pub fn core(resource: &str, namespace: &str) -> Self {
@@ -80,16 +91,25 @@ impl Collection {
     }
 
     pub fn mutating_webhooks() -> Self {
-        Self::new("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", None)
+        Self::new(
+            "admissionregistration.k8s.io/v1",
+            "mutatingwebhookconfigurations",
+            None,
+        )
     }
 
     pub fn validating_webhooks() -> Self {
-        Self::new("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", None)
+        Self::new(
+            "admissionregistration.k8s.io/v1",
+            "validatingwebhookconfigurations",
+            None,
+        )
     }
 
     /// Pods that have not finished.
     pub fn live_pods(namespace: Option<&str>) -> Self {
-        Self::new("v1", "pods", namespace).matching("status.phase!=Succeeded,status.phase!=Failed".into())
+        Self::new("v1", "pods", namespace)
+            .matching("status.phase!=Succeeded,status.phase!=Failed".into())
     }
 
     /// RBAC that is limited by name allows a list or watch only with this selector.
@@ -98,11 +118,19 @@ impl Collection {
     }
 
     pub fn matching(self, fields: String) -> Self {
-        Self { fields: Some(fields), ..self }
+        Self {
+            fields: Some(fields),
+            ..self
+        }
     }
 
     pub fn labelled(self, selector: Option<&str>) -> Self {
-        Self { labels: selector.filter(|selector| !selector.is_empty()).map(String::from), ..self }
+        Self {
+            labels: selector
+                .filter(|selector| !selector.is_empty())
+                .map(String::from),
+            ..self
+        }
     }
 
     pub(super) fn request(&self) -> Request {
@@ -123,25 +151,43 @@ pub struct Api {
 
 impl Api {
     /// Uses the kubeconfig as kubectl does, or else the Pod's ServiceAccount. Nothing is sent yet.
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> anyhow::Result<Self> {
+    pub async fn connect(
+        kubeconfig: Option<&Path>,
+        context: Option<String>,
+    ) -> anyhow::Result<Self> {
         let is_explicit = kubeconfig.is_some() || context.is_some();
-        let options = KubeConfigOptions { context, ..Default::default() };
+        let options = KubeConfigOptions {
+            context,
+            ..Default::default()
+        };
         let config = match kubeconfig {
             None => kube::Config::from_kubeconfig(&options).await,
             Some(path) => {
-                async { kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await }.await
+                async {
+                    kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options)
+                        .await
+                }
+                .await
             }
         };
         let mut config = match config {
             Ok(config) => config,
-            Err(error) => kube::Config::incluster().ok().filter(|_| !is_explicit).ok_or_else(|| {
-                // A parser's message goes on to quote the file, which holds keys.
-                let error = error.to_string();
-                anyhow!("no usable kubeconfig (set KUBECONFIG): {}", error.lines().next().unwrap_or_default())
-            })?,
+            Err(error) => kube::Config::incluster()
+                .ok()
+                .filter(|_| !is_explicit)
+                .ok_or_else(|| {
+                    // A parser's message goes on to quote the file, which holds keys.
+                    let error = error.to_string();
+                    anyhow!(
+                        "no usable kubeconfig (set KUBECONFIG): {}",
+                        error.lines().next().unwrap_or_default()
+                    )
+                })?,
         };
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        Ok(Self { client: config.try_into().context("cannot use the kubeconfig")? })
+        Ok(Self {
+            client: config.try_into().context("cannot use the kubeconfig")?,
+        })
     }
 
     /// That of the context, or of the Pod we run in.
@@ -151,18 +197,28 @@ impl Api {
 
     async fn call(&self, request: Built) -> Result<String, ApiError> {
         let request = request.map_err(|error| ApiError::transport(&error))?;
-        Ok(tokio::time::timeout(CALL_TIMEOUT, self.client.request_text(request))
-            .await
-            .map_err(|_| ApiError::timed_out())??)
+        Ok(
+            tokio::time::timeout(CALL_TIMEOUT, self.client.request_text(request))
+                .await
+                .map_err(|_| ApiError::timed_out())??,
+        )
     }
 
     async fn call_json<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
-        let unreadable = |_| ApiError::Transport("its answer is not the object that was asked for".into());
+        let unreadable =
+            |_| ApiError::Transport("its answer is not the object that was asked for".into());
         serde_json::from_str(&self.call(request).await?).map_err(unreadable)
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, from: &Collection, name: &str) -> Result<Option<T>, ApiError> {
-        match self.call_json(from.request().get(name, &GetParams::default())).await {
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        from: &Collection,
+        name: &str,
+    ) -> Result<Option<T>, ApiError> {
+        match self
+            .call_json(from.request().get(name, &GetParams::default()))
+            .await
+        {
             Err(error) if error.is_not_found() => Ok(None),
             other => other.map(Some),
         }
@@ -170,19 +226,46 @@ impl Api {
 
     /// A GET of any path, such as a Pod's proxy.
     pub async fn get_text(&self, path: &str) -> Result<String, ApiError> {
-        self.call(hyper::Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)).await
+        self.call(
+            hyper::Request::get(path)
+                .body(Vec::new())
+                .map_err(kube::core::request::Error::BuildRequest),
+        )
+        .await
     }
 
-    pub async fn create(&self, into: &Collection, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
-        let params = PostParams { dry_run, field_manager: Some(NAME.into()) };
-        self.call_json(into.request().create(&params, object.to_string().into())).await
+    pub async fn create(
+        &self,
+        into: &Collection,
+        object: &Value,
+        dry_run: bool,
+    ) -> Result<Value, ApiError> {
+        let params = PostParams {
+            dry_run,
+            field_manager: Some(NAME.into()),
+        };
+        self.call_json(into.request().create(&params, object.to_string().into()))
+            .await
     }
 
     /// Creates under RBAC that is limited by name, which only a server-side apply can.
     /// No stored object has the version we claim, so one that exists gives a conflict.
-    pub async fn create_named(&self, into: &Collection, name: &str, mut object: Value) -> Result<(), ApiError> {
-        json_patch::merge(&mut object, &json!({"metadata": {"name": name, "resourceVersion": "1"}}));
-        self.call(into.request().patch(name, &PatchParams::apply(NAME), &Patch::Apply(object))).await.map(drop)
+    pub async fn create_named(
+        &self,
+        into: &Collection,
+        name: &str,
+        mut object: Value,
+    ) -> Result<(), ApiError> {
+        json_patch::merge(
+            &mut object,
+            &json!({"metadata": {"name": name, "resourceVersion": "1"}}),
+        );
+        self.call(
+            into.request()
+                .patch(name, &PatchParams::apply(NAME), &Patch::Apply(object)),
+        )
+        .await
+        .map(drop)
     }
 
     /// A merge patch that only applies to the given version of the object.
@@ -193,7 +276,10 @@ impl Api {
         version: &str,
         mut changes: Value,
     ) -> Result<T, ApiError> {
-        json_patch::merge(&mut changes, &json!({"metadata": {"resourceVersion": version}}));
+        json_patch::merge(
+            &mut changes,
+            &json!({"metadata": {"resourceVersion": version}}),
+        );
         self.patch(from, name, Patch::Merge(changes)).await
     }
 
@@ -205,11 +291,17 @@ impl Api {
         version: &str,
         fields: impl IntoIterator<Item = (String, Value)>,
     ) -> Result<(), ApiError> {
-        let fields = fields.into_iter().chain([("/metadata/resourceVersion".into(), version.into())]);
-        let operations = fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
+        let fields = fields
+            .into_iter()
+            .chain([("/metadata/resourceVersion".into(), version.into())]);
+        let operations = fields
+            .map(|(path, value)| json!({"op": "add", "path": path, "value": value}))
+            .collect();
         let patch: json_patch::Patch =
             serde_json::from_value(operations).map_err(|error| ApiError::transport(&error))?;
-        self.patch::<IgnoredAny>(from, name, Patch::Json(patch)).await.map(drop)
+        self.patch::<IgnoredAny>(from, name, Patch::Json(patch))
+            .await
+            .map(drop)
     }
 
     async fn patch<T: DeserializeOwned>(
@@ -218,12 +310,29 @@ impl Api {
         name: &str,
         patch: Patch<Value>,
     ) -> Result<T, ApiError> {
-        let params = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
-        self.call_json(from.request().patch(name, &params, &patch)).await
+        let params = PatchParams {
+            field_manager: Some(NAME.into()),
+            ..PatchParams::default()
+        };
+        self.call_json(from.request().patch(name, &params, &patch))
+            .await
     }
 
-    pub async fn delete(&self, from: &Collection, name: &str, version: &str) -> Result<(), ApiError> {
-        let unchanged = Preconditions { resource_version: Some(version.into()), uid: None };
-        self.call(from.request().delete(name, &DeleteParams::default().preconditions(unchanged))).await.map(drop)
+    pub async fn delete(
+        &self,
+        from: &Collection,
+        name: &str,
+        version: &str,
+    ) -> Result<(), ApiError> {
+        let unchanged = Preconditions {
+            resource_version: Some(version.into()),
+            uid: None,
+        };
+        self.call(
+            from.request()
+                .delete(name, &DeleteParams::default().preconditions(unchanged)),
+        )
+        .await
+        .map(drop)
     }
 }

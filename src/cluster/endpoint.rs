@@ -13,12 +13,25 @@ pub async fn withdrawn(api: Api, namespace: String, pod: String) {
     let slices = Collection::new("discovery.k8s.io/v1", "endpointslices", Some(&namespace))
         .labelled(Some(&format!("kubernetes.io/service-name={NAME}")));
     let routes_to_us = |endpoint: &Endpoint| {
-        endpoint.target_ref.as_ref().is_some_and(|target| target.name.as_ref() == Some(&pod))
-            && endpoint.conditions.as_ref().is_none_or(|conditions| conditions.ready != Some(false))
+        endpoint
+            .target_ref
+            .as_ref()
+            .is_some_and(|target| target.name.as_ref() == Some(&pod))
+            && endpoint
+                .conditions
+                .as_ref()
+                .is_none_or(|conditions| conditions.ready != Some(false))
     };
     loop {
         match api.list(&slices, whole::<EndpointSlice>).await {
-            Ok(slices) if !slices.iter().flat_map(|slice| &slice.endpoints).any(routes_to_us) => return,
+            Ok(slices)
+                if !slices
+                    .iter()
+                    .flat_map(|slice| &slice.endpoints)
+                    .any(routes_to_us) =>
+            {
+                return;
+            }
             // Our rights went with the chart.
             Err(error) if matches!(error.code(), Some(401 | 403)) => return,
             _ => tokio::time::sleep(POLL).await,

@@ -27,7 +27,12 @@ pub struct Event {
 impl Api {
     /// Whether the Event now exists.
     pub(super) async fn publish(&self, subject: &Subject, event: &Event) -> bool {
-        let Subject { kind, namespace, name, uid } = subject;
+        let Subject {
+            kind,
+            namespace,
+            name,
+            uid,
+        } = subject;
         let stem: String = name.chars().take(200).collect();
         let unique = fingerprint(&format!("{uid} {} {}", event.reason, event.topic));
         let now = format!("{:.0}", Timestamp::now());
@@ -42,8 +47,13 @@ impl Api {
             "firstTimestamp": now,
             "lastTimestamp": now,
         });
-        let error = self.create(&Collection::core("events", namespace), &object, false).await.err();
+        let error = self
+            .create(&Collection::core("events", namespace), &object, false)
+            .await
+            .err();
         let error = error.filter(|error| !error.is_conflict());
-        error.inspect(|error| warn!(namespace, name, %error, "cannot write an Event")).is_none()
+        error
+            .inspect(|error| warn!(namespace, name, %error, "cannot write an Event"))
+            .is_none()
     }
 }

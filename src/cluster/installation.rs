@@ -23,23 +23,53 @@ pub struct Installation {
 impl Installation {
     /// Fails only if the cluster cannot be reached, or will not have us at all.
     pub async fn find(api: &Api) -> Result<Self, ApiError> {
-        let webhooks: Found<WebhookConfiguration> = match api.get(&Collection::mutating_webhooks(), NAME).await {
-            Err(error) if error.code() != Some(403) => return Err(error),
-            found => found,
-        };
-        let mut services =
-            webhooks.iter().flatten().flat_map(|known| &known.webhooks).flat_map(|w| &w.client_config.service);
-        let namespace = services.next().map_or(USUAL_NAMESPACE, |service| &service.namespace).to_owned();
-        let deployment = api.get(&Collection::new("apps/v1", "deployments", Some(&namespace)), NAME).await;
-        Ok(Self { namespace, webhooks, deployment })
+        let webhooks: Found<WebhookConfiguration> =
+            match api.get(&Collection::mutating_webhooks(), NAME).await {
+                Err(error) if error.code() != Some(403) => return Err(error),
+                found => found,
+            };
+        let mut services = webhooks
+            .iter()
+            .flatten()
+            .flat_map(|known| &known.webhooks)
+            .flat_map(|w| &w.client_config.service);
+        let namespace = services
+            .next()
+            .map_or(USUAL_NAMESPACE, |service| &service.namespace)
+            .to_owned();
+        let deployment = api
+            .get(
+                &Collection::new("apps/v1", "deployments", Some(&namespace)),
+                NAME,
+            )
+            .await;
+        Ok(Self {
+            namespace,
+            webhooks,
+            deployment,
+        })
     }
 
     /// The value that the chart gave a flag of `serve`; empty for a switch.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let pod = self.deployment.as_ref().ok()?.as_ref()?.spec.as_ref()?.template.spec.as_ref()?;
-        let mut args = pod.containers.iter().flat_map(|container| container.args.iter().flatten());
-        args.find_map(|arg| Some(arg.split_once('=').unwrap_or((arg, ""))).filter(|(flag, _)| *flag == name))
-            .map(|flag| flag.1)
+        let pod = self
+            .deployment
+            .as_ref()
+            .ok()?
+            .as_ref()?
+            .spec
+            .as_ref()?
+            .template
+            .spec
+            .as_ref()?;
+        let mut args = pod
+            .containers
+            .iter()
+            .flat_map(|container| container.args.iter().flatten());
+        args.find_map(|arg| {
+            Some(arg.split_once('=').unwrap_or((arg, ""))).filter(|(flag, _)| *flag == name)
+        })
+        .map(|flag| flag.1)
     }
 
     pub fn config_map(&self) -> &str {
@@ -47,8 +77,12 @@ impl Installation {
     }
 
     pub async fn rules(&self, api: &Api) -> Found<Result<Rules, RulesError>> {
-        let found: Option<ConfigMap> =
-            api.get(&Collection::core("configmaps", &self.namespace), self.config_map()).await?;
+        let found: Option<ConfigMap> = api
+            .get(
+                &Collection::core("configmaps", &self.namespace),
+                self.config_map(),
+            )
+            .await?;
         Ok(found.map(|config_map| Rules::from_config_map(super::rules::text_of(&config_map))))
     }
 }
@@ -56,7 +90,14 @@ impl Installation {
 /// The installed rules, and the name of their ConfigMap.
 pub async fn rules(api: &Api) -> anyhow::Result<(String, Result<Rules, RulesError>)> {
     let installation = Installation::find(api).await?;
-    let name = format!("ConfigMap {}/{}", installation.namespace, installation.config_map());
-    let rules = installation.rules(api).await?.with_context(|| format!("there is no {name}"))?;
+    let name = format!(
+        "ConfigMap {}/{}",
+        installation.namespace,
+        installation.config_map()
+    );
+    let rules = installation
+        .rules(api)
+        .await?
+        .with_context(|| format!("there is no {name}"))?;
     Ok((name, rules))
 }

@@ -53,12 +53,17 @@ impl Api {
         (params.field_selector, params.label_selector) = (from.fields.clone(), from.labels.clone());
         let mut items = Vec::new();
         loop {
-            let request = from.request().list(&params).map_err(|error| ApiError::transport(&error))?;
+            let request = from
+                .request()
+                .list(&params)
+                .map_err(|error| ApiError::transport(&error))?;
             let body = timeout(FIRST_BYTE_TIMEOUT, self.client.request_stream(request)).await;
             let chunks = futures_util::stream::try_unfold(
                 Box::pin(body.map_err(|_| ApiError::timed_out())??),
                 |mut body| async {
-                    let chunk = bytes::Bytes::copy_from_slice(timeout(CHUNK_TIMEOUT, body.fill_buf()).await??);
+                    let chunk = bytes::Bytes::copy_from_slice(
+                        timeout(CHUNK_TIMEOUT, body.fill_buf()).await??,
+                    );
                     body.consume_unpin(chunk.len());
                     std::io::Result::Ok((!chunk.is_empty()).then_some((chunk, body)))
                 },
@@ -66,7 +71,9 @@ impl Api {
             let reader = BufReader::new(SyncIoBridge::new(StreamReader::new(Box::pin(chunks))));
             let page = tokio::task::spawn_blocking(move || {
                 let page = Page(&mut |json| items.extend(pick(json)));
-                serde_json::Deserializer::from_reader(reader).deserialize_map(page).map(|metadata| (items, metadata))
+                serde_json::Deserializer::from_reader(reader)
+                    .deserialize_map(page)
+                    .map(|metadata| (items, metadata))
             });
             let metadata;
             (items, metadata) = (page.await.map_err(|error| ApiError::transport(&error))?)

@@ -31,7 +31,10 @@ fn read(json: &str) -> Option<Login> {
     let secret: Secret = whole(json)?;
     Some(Login {
         version: secret.metadata.resource_version?,
-        copied_from: secret.metadata.labels.and_then(|mut labels| labels.remove(COPIED_FROM)),
+        copied_from: secret
+            .metadata
+            .labels
+            .and_then(|mut labels| labels.remove(COPIED_FROM)),
         kind: secret.type_.unwrap_or_default(),
         data: secret.data.unwrap_or_default(),
     })
@@ -47,23 +50,47 @@ pub async fn copy(api: Api, home: String, name: String, mut namespaces: LiveName
     let mut changes = api.watch(Collection::new("v1", "secrets", None).named(&name), read);
     let mut known = HashMap::new();
     let mut complaints = HashSet::new();
-    let Some(first) = changes.recv().await else { return };
+    let Some(first) = changes.recv().await else {
+        return;
+    };
     first.apply_to(&mut known);
     loop {
-        let source = known.get(&Key { namespace: home.clone(), name: name.clone() });
+        let source = known.get(&Key {
+            namespace: home.clone(),
+            name: name.clone(),
+        });
         let source = source.filter(|source| LOGIN_TYPES.contains(&&*source.kind));
-        let writes = namespaces.borrow_and_update().as_ref().map(|namespaces| plan(&home, source, &known, namespaces));
+        let writes = namespaces
+            .borrow_and_update()
+            .as_ref()
+            .map(|namespaces| plan(&home, source, &known, namespaces));
         let mut problems = HashSet::new();
-        problems.extend(source.is_none().then(|| format!("{home} has no registry login of that name")));
+        problems.extend(
+            source
+                .is_none()
+                .then(|| format!("{home} has no registry login of that name")),
+        );
         for (namespace, write) in writes.unwrap_or_default() {
-            match perform(&api, &home, &Key { namespace: namespace.clone(), name: name.clone() }, write).await {
+            match perform(
+                &api,
+                &home,
+                &Key {
+                    namespace: namespace.clone(),
+                    name: name.clone(),
+                },
+                write,
+            )
+            .await
+            {
                 Ok(action) => info!(namespace, secret = name, action, "pull Secret copy"),
                 Err(error) if error.is_conflict() || error.is_not_found() => {}
                 Err(error) => drop(problems.insert(format!("in {namespace}: {error}"))),
             }
             tokio::time::sleep(WRITE_PAUSE).await;
         }
-        problems.difference(&complaints).for_each(|problem| warn!(secret = name, problem, "cannot copy a pull Secret"));
+        problems
+            .difference(&complaints)
+            .for_each(|problem| warn!(secret = name, problem, "cannot copy a pull Secret"));
         complaints = problems;
 
         tokio::select! {
@@ -94,28 +121,51 @@ fn plan<'a>(
         // A Secret's type cannot change, so that takes a new one.
         let write = match source.filter(|source| is_wanted && source.kind == copy.kind) {
             Some(source) if source.data == copy.data => continue,
-            Some(source) => Write::Update { version: &copy.version, source },
-            None => Write::Delete { version: &copy.version },
+            Some(source) => Write::Update {
+                version: &copy.version,
+                source,
+            },
+            None => Write::Delete {
+                version: &copy.version,
+            },
         };
         writes.push((key.namespace.clone(), write));
     }
-    writes.extend(lacking.into_iter().filter_map(|namespace| Some((namespace.into(), Write::Create(source?)))));
+    writes.extend(
+        lacking
+            .into_iter()
+            .filter_map(|namespace| Some((namespace.into(), Write::Create(source?)))),
+    );
     writes
 }
 
-async fn perform(api: &Api, home: &str, key: &Key, write: Write<'_>) -> Result<&'static str, ApiError> {
+async fn perform(
+    api: &Api,
+    home: &str,
+    key: &Key,
+    write: Write<'_>,
+) -> Result<&'static str, ApiError> {
     let secrets = Collection::core("secrets", &key.namespace);
     match write {
         Write::Create(Login { kind, data, .. }) => {
             let metadata = json!({"labels": {COPIED_FROM: home}});
-            let secret =
-                json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind, "data": data});
-            api.create_named(&secrets, &key.name, secret).await.map(|()| "created")
+            let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind, "data": data});
+            api.create_named(&secrets, &key.name, secret)
+                .await
+                .map(|()| "created")
         }
         Write::Update { version, source } => api
-            .set_fields(&secrets, &key.name, version, [("/data".into(), json!(source.data))])
+            .set_fields(
+                &secrets,
+                &key.name,
+                version,
+                [("/data".into(), json!(source.data))],
+            )
             .await
             .map(|()| "updated"),
-        Write::Delete { version } => api.delete(&secrets, &key.name, version).await.map(|()| "removed"),
+        Write::Delete { version } => api
+            .delete(&secrets, &key.name, version)
+            .await
+            .map(|()| "removed"),
     }
 }

@@ -9,17 +9,38 @@ use crate::rules::{CONFIG_MAP_KEY, Rules, RulesError};
 use crate::text::fingerprint;
 
 pub fn text_of(config_map: &ConfigMap) -> Option<&str> {
-    config_map.data.as_ref()?.get(CONFIG_MAP_KEY).map(String::as_str)
+    config_map
+        .data
+        .as_ref()?
+        .get(CONFIG_MAP_KEY)
+        .map(String::as_str)
 }
 
 /// Calls `offer` with the rules as they are, and again whenever they change.
-pub async fn follow(api: Api, namespace: String, name: String, offer: impl Fn(Result<Rules, RulesError>)) {
-    let mut changes = api.watch(Collection::core("configmaps", &namespace).named(&name), whole::<ConfigMap>);
-    let mut subject = Subject { kind: "ConfigMap", namespace, name, uid: String::new() };
+pub async fn follow(
+    api: Api,
+    namespace: String,
+    name: String,
+    offer: impl Fn(Result<Rules, RulesError>),
+) {
+    let mut changes = api.watch(
+        Collection::core("configmaps", &namespace).named(&name),
+        whole::<ConfigMap>,
+    );
+    let mut subject = Subject {
+        kind: "ConfigMap",
+        namespace,
+        name,
+        uid: String::new(),
+    };
     let mut last_seen = None;
     while let Some(change) = changes.recv().await {
         let config_map = change.into_single();
-        let seen = Some(config_map.as_ref().map(|config_map| text_of(config_map).map(fingerprint)));
+        let seen = Some(
+            config_map
+                .as_ref()
+                .map(|config_map| text_of(config_map).map(fingerprint)),
+        );
         if std::mem::replace(&mut last_seen, seen.clone()) == seen {
             continue;
         }
@@ -31,14 +52,27 @@ pub async fn follow(api: Api, namespace: String, name: String, offer: impl Fn(Re
             ))),
             Some(mut config_map) => {
                 subject.uid = config_map.metadata.uid.take().unwrap_or_default();
-                version = config_map.metadata.resource_version.take().unwrap_or_default();
-                let parsed = tokio::task::spawn_blocking(move || Rules::from_config_map(text_of(&config_map))).await;
+                version = config_map
+                    .metadata
+                    .resource_version
+                    .take()
+                    .unwrap_or_default();
+                let parsed = tokio::task::spawn_blocking(move || {
+                    Rules::from_config_map(text_of(&config_map))
+                })
+                .await;
                 parsed.unwrap_or_else(|error| Err(RulesError::unplaced(error.to_string())))
             }
         };
         if let Err(error) = &result {
-            let message = format!("the rules were rejected, and the last good ones stay in force: {error}");
-            let event = Event { reason: "RulesRejected", is_warning: true, topic: version, message };
+            let message =
+                format!("the rules were rejected, and the last good ones stay in force: {error}");
+            let event = Event {
+                reason: "RulesRejected",
+                is_warning: true,
+                topic: version,
+                message,
+            };
             let (api, subject) = (api.clone(), subject.clone());
             tokio::spawn(async move { api.publish(&subject, &event).await });
         }

@@ -79,9 +79,22 @@ struct Metadata {
 
 impl Api {
     /// The first change is always [`Change::All`].
-    pub(super) fn watch<T: Send + 'static>(&self, collection: Collection, pick: Pick<T>) -> mpsc::Receiver<Change<T>> {
+    pub(super) fn watch<T: Send + 'static>(
+        &self,
+        collection: Collection,
+        pick: Pick<T>,
+    ) -> mpsc::Receiver<Change<T>> {
         let (changes, receiver) = mpsc::channel(16);
-        tokio::spawn(Watcher { api: self.clone(), collection, pick, changes, version: None }.run());
+        tokio::spawn(
+            Watcher {
+                api: self.clone(),
+                collection,
+                pick,
+                changes,
+                version: None,
+            }
+            .run(),
+        );
         receiver
     }
 }
@@ -112,7 +125,8 @@ impl<T: Send + 'static> Watcher<T> {
                         warn!(resource, %error, "watch interrupted; serving from memory and retrying");
                     }
                     // Too old, or too new after a restore. Anything else can resume without a list.
-                    self.version.take_if(|_| matches!(error.code(), Some(400 | 410 | 504)));
+                    self.version
+                        .take_if(|_| matches!(error.code(), Some(400 | 410 | 504)));
                     retry = MAX_RETRY.min(retry * 2);
                 }
             }
@@ -126,19 +140,34 @@ impl<T: Send + 'static> Watcher<T> {
             None => self.list().await?,
         };
         let mut params = WatchParams::default().timeout(WATCH_SECONDS);
-        (params.field_selector, params.label_selector) =
-            (self.collection.fields.clone(), self.collection.labels.clone());
-        let request =
-            self.collection.request().watch(&params, &version).map_err(|error| ApiError::transport(&error))?;
+        (params.field_selector, params.label_selector) = (
+            self.collection.fields.clone(),
+            self.collection.labels.clone(),
+        );
+        let request = self
+            .collection
+            .request()
+            .watch(&params, &version)
+            .map_err(|error| ApiError::transport(&error))?;
         let body = timeout(STALL_TIMEOUT, self.api.client.request_stream(request)).await;
         let mut lines = Box::pin(body.map_err(|_| ApiError::timed_out())??.lines());
 
-        while let Some(line) = timeout(STALL_TIMEOUT, lines.next()).await.map_err(|_| ApiError::timed_out())? {
+        while let Some(line) = timeout(STALL_TIMEOUT, lines.next())
+            .await
+            .map_err(|_| ApiError::timed_out())?
+        {
             let line = line.map_err(|error| ApiError::transport(&error))?;
             let cut = || ApiError::Transport("the watch ended in the middle of an event".into());
             let Line { kind, object } = serde_json::from_str(&line).map_err(|_| cut())?;
-            let Header { metadata, code, message } = whole(object.get()).ok_or_else(cut)?;
-            let key = Key { namespace: metadata.namespace, name: metadata.name };
+            let Header {
+                metadata,
+                code,
+                message,
+            } = whole(object.get()).ok_or_else(cut)?;
+            let key = Key {
+                namespace: metadata.namespace,
+                name: metadata.name,
+            };
             match kind {
                 "ERROR" => return Err(ApiError::Status { code, message }),
                 "BOOKMARK" => {}
@@ -154,7 +183,9 @@ impl<T: Send + 'static> Watcher<T> {
         let pick = self.pick;
         let keyed = move |json: &str| {
             let item = pick(json)?;
-            let Metadata { namespace, name, .. } = whole::<Header>(json)?.metadata;
+            let Metadata {
+                namespace, name, ..
+            } = whole::<Header>(json)?.metadata;
             Some((Key { namespace, name }, item))
         };
         let (items, version) = self.api.list_versioned(&self.collection, keyed).await?;

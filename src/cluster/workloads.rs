@@ -23,16 +23,25 @@ pub async fn pods_and_templates(
     mut visit: impl FnMut(&str, &Pod),
 ) -> Result<(), ApiError> {
     // No controller makes Pods from a PodTemplate.
-    for workload in WORKLOADS.iter().filter(|workload| workload.kind != "PodTemplate") {
+    for workload in WORKLOADS
+        .iter()
+        .filter(|workload| workload.kind != "PodTemplate")
+    {
         let collection = match workload.kind {
             "Pod" => Collection::live_pods(namespace),
-            kind => Collection::new(workload.api_version, &format!("{}s", kind.to_lowercase()), namespace),
+            kind => Collection::new(
+                workload.api_version,
+                &format!("{}s", kind.to_lowercase()),
+                namespace,
+            ),
         };
         let template = move |json: &str| {
             let Object { metadata } = whole(json)?;
             // Their owners hold the current template; theirs may be long gone from its registry.
-            let is_history =
-                metadata.owner_references.iter().any(|owner| matches!(&*owner.kind, "Deployment" | "CronJob"));
+            let is_history = metadata
+                .owner_references
+                .iter()
+                .any(|owner| matches!(&*owner.kind, "Deployment" | "CronJob"));
             let inner = workload.template.iter().try_fold(json, |json, key| {
                 serde_json::from_str::<std::collections::HashMap<&str, &RawValue>>(json)
                     .ok()?
@@ -40,9 +49,18 @@ pub async fn pods_and_templates(
                     .map(|raw| raw.get())
             });
             let pod: Pod = whole(inner.filter(|_| !is_history)?)?;
-            Some((metadata.namespace, Pod { status: None, ..pod }))
+            Some((
+                metadata.namespace,
+                Pod {
+                    status: None,
+                    ..pod
+                },
+            ))
         };
-        api.list(&collection, template).await?.iter().for_each(|(namespace, pod)| visit(namespace, pod));
+        api.list(&collection, template)
+            .await?
+            .iter()
+            .for_each(|(namespace, pod)| visit(namespace, pod));
     }
     Ok(())
 }
@@ -54,7 +72,14 @@ pub async fn architectures(api: &Api) -> Result<BTreeSet<String>, ApiError> {
         let info = node
             .pointer("/status/nodeInfo")
             .filter(|info| info.get("operatingSystem").is_none_or(|os| os != "windows"))?;
-        info.get("architecture")?.as_str().filter(|name| !name.is_empty()).map(String::from)
+        info.get("architecture")?
+            .as_str()
+            .filter(|name| !name.is_empty())
+            .map(String::from)
     };
-    Ok(api.list(&Collection::new("v1", "nodes", None), architecture).await?.into_iter().collect())
+    Ok(api
+        .list(&Collection::new("v1", "nodes", None), architecture)
+        .await?
+        .into_iter()
+        .collect())
 }

@@ -26,29 +26,48 @@ pub fn our_kubectl(scene: &Scene<'_>) -> String {
 }
 
 pub fn our_logs(scene: &Scene<'_>) -> String {
-    format!("{} logs -l app.kubernetes.io/name={NAME}", our_kubectl(scene))
+    format!(
+        "{} logs -l app.kubernetes.io/name={NAME}",
+        our_kubectl(scene)
+    )
 }
 
 pub fn edit_rules(scene: &Scene<'_>) -> String {
     if !scene.is_installed() {
         return install(scene);
     }
-    format!("{} edit configmap {}", our_kubectl(scene), shell_word(scene.installation.config_map()))
+    format!(
+        "{} edit configmap {}",
+        our_kubectl(scene),
+        shell_word(scene.installation.config_map())
+    )
 }
 
 pub fn install(scene: &Scene<'_>) -> String {
     format!(
         "make install MIRROR={}",
-        shell_word(scene.question.mirror.as_deref().unwrap_or("registry.example.com/cache"))
+        shell_word(
+            scene
+                .question
+                .mirror
+                .as_deref()
+                .unwrap_or("registry.example.com/cache")
+        )
     )
 }
 
 pub fn reinstall(scene: &Scene<'_>) -> String {
-    format!("helm -n {} upgrade {NAME} charts/{NAME} --reuse-values", shell_word(&scene.installation.namespace))
+    format!(
+        "helm -n {} upgrade {NAME} charts/{NAME} --reuse-values",
+        shell_word(&scene.installation.namespace)
+    )
 }
 
 pub fn opt_in(namespace: &str) -> String {
-    format!("kubectl label --overwrite namespace {} {MODE_LABEL}=rewrite", shell_word(namespace))
+    format!(
+        "kubectl label --overwrite namespace {} {MODE_LABEL}=rewrite",
+        shell_word(namespace)
+    )
 }
 
 pub fn try_registry(host: &str) -> String {
@@ -56,21 +75,36 @@ pub fn try_registry(host: &str) -> String {
 }
 
 pub fn create_login(namespace: &str, secret: &str, host: &str) -> String {
-    let flags = format!("--docker-server={} --docker-username=USER --docker-password=PASSWORD", shell_word(host));
-    format!("{} create secret docker-registry {} {flags}", kubectl(namespace), shell_word(secret))
+    let flags = format!(
+        "--docker-server={} --docker-username=USER --docker-password=PASSWORD",
+        shell_word(host)
+    );
+    format!(
+        "{} create secret docker-registry {} {flags}",
+        kubectl(namespace),
+        shell_word(secret)
+    )
 }
 
 fn recreate(patient: &Patient) -> String {
-    let (kubectl, workload) = (kubectl(&patient.metadata().namespace), shell_word(&patient.workload()));
+    let (kubectl, workload) = (
+        kubectl(&patient.metadata().namespace),
+        shell_word(&patient.workload()),
+    );
     match workload.split('/').next() {
-        Some("deployment" | "daemonset" | "statefulset") => format!("{kubectl} rollout restart {workload}"),
+        Some("deployment" | "daemonset" | "statefulset") => {
+            format!("{kubectl} rollout restart {workload}")
+        }
         Some("pod") => format!("{kubectl} get {workload} -o yaml | kubectl replace --force -f -"),
         _ => format!("{kubectl} delete pod {}", shell_word(patient.name())),
     }
 }
 
 pub fn look_into(patient: &Patient, symptom: &Symptom) -> String {
-    let (kubectl, pod) = (kubectl(&patient.metadata().namespace), shell_word(patient.name()));
+    let (kubectl, pod) = (
+        kubectl(&patient.metadata().namespace),
+        shell_word(patient.name()),
+    );
     match symptom.container.as_deref().filter(|_| symptom.has_run) {
         Some(container) => format!("{kubectl} logs {pod} -c {}", shell_word(container)),
         None => format!("{kubectl} describe pod {pod}"),
@@ -86,8 +120,10 @@ pub fn for_bypass(scene: &Scene<'_>, patient: &Patient, reason: &str) -> Option<
 }
 
 pub fn sandbox(message: &str) -> Stuck {
-    let image =
-        message.split('"').skip(1).find(|quoted| Reference::parse(quoted).is_ok_and(|image| image.host.is_some()));
+    let image = message
+        .split('"')
+        .skip(1)
+        .find(|quoted| Reference::parse(quoted).is_ok_and(|image| image.host.is_some()));
     let image = image.unwrap_or_default().to_owned();
     Stuck {
         container: "(sandbox)".into(),
@@ -112,9 +148,16 @@ pub fn for_stuck(
     cause: Cause,
 ) -> (String, String) {
     let namespace = &patient.metadata().namespace;
-    let host = Reference::parse(slot.image).map(|image| image.registry().into_owned()).unwrap_or_default();
+    let host = Reference::parse(slot.image)
+        .map(|image| image.registry().into_owned())
+        .unwrap_or_default();
     let set_image = || {
-        format!("{} set image {} {}=IMAGE", kubectl(namespace), shell_word(&patient.workload()), shell_word(slot.name))
+        format!(
+            "{} set image {} {}=IMAGE",
+            kubectl(namespace),
+            shell_word(&patient.workload()),
+            shell_word(slot.name)
+        )
     };
     let is_routed = options.from.is_some();
     let is_on_its_mirror = options.offers(slot.image) && slot.image != options.original;
@@ -122,25 +165,43 @@ pub fn for_stuck(
 
     let (advice, fix) = match cause {
         Cause::BadName => ("correct the image's name", set_image()),
-        _ if is_routed && !is_on_its_mirror && !scene.is_installed() => {
-            ("install, and opt the namespace in", format!("{} && {}", install(scene), opt_in(namespace)))
+        _ if is_routed && !is_on_its_mirror && !scene.is_installed() => (
+            "install, and opt the namespace in",
+            format!("{} && {}", install(scene), opt_in(namespace)),
+        ),
+        _ if is_routed && !is_on_its_mirror && is_opted_out => {
+            ("its namespace has not opted in", opt_in(namespace))
         }
-        _ if is_routed && !is_on_its_mirror && is_opted_out => ("its namespace has not opted in", opt_in(namespace)),
-        _ if options.lacking_secret.is_some() => {
-            ("a mirror needs a pull Secret, which only a new Pod can get", recreate(patient))
-        }
-        _ if is_routed && !options.offers(slot.image) => {
-            ("it has not been moved to its mirror; a new Pod will be", recreate(patient))
-        }
+        _ if options.lacking_secret.is_some() => (
+            "a mirror needs a pull Secret, which only a new Pod can get",
+            recreate(patient),
+        ),
+        _ if is_routed && !options.offers(slot.image) => (
+            "it has not been moved to its mirror; a new Pod will be",
+            recreate(patient),
+        ),
         Cause::Missing | Cause::WrongArchitecture if is_routed => (
             "copy it to the mirror, if its source has it",
-            format!("mirrorhook sync -n {} {}", shell_word(namespace), shell_word(options.original)),
+            format!(
+                "mirrorhook sync -n {} {}",
+                shell_word(namespace),
+                shell_word(options.original)
+            ),
         ),
         Cause::Missing => ("no image has that name and tag; correct them", set_image()),
         Cause::WrongArchitecture => ("use an image that is built for the node's CPU", set_image()),
         Cause::Login => {
-            let named = rules.registries.get(&host).and_then(|registry| registry.pull_secret.as_deref());
-            let create = create_login(namespace, named.or(patient.pod.pull_secrets().next()).unwrap_or("NAME"), &host);
+            let named = rules
+                .registries
+                .get(&host)
+                .and_then(|registry| registry.pull_secret.as_deref());
+            let create = create_login(
+                namespace,
+                named
+                    .or(patient.pod.pull_secrets().next())
+                    .unwrap_or("NAME"),
+                &host,
+            );
             (
                 "it needs a valid login, named as the rules' pullSecret or in imagePullSecrets",
                 format!("{create} --dry-run=client -o yaml | kubectl apply -f -"),
@@ -148,15 +209,25 @@ pub fn for_stuck(
         }
         Cause::UnknownCa => (
             "on each node, trust the registry's CA, then restart the container runtime",
-            "sudo cp CA.crt /usr/local/share/ca-certificates/ && sudo update-ca-certificates".into(),
+            "sudo cp CA.crt /usr/local/share/ca-certificates/ && sudo update-ca-certificates"
+                .into(),
         ),
-        _ if options.reason == Some(Reason::NoRule) => {
-            ("no rule covers it; add one for its registry", edit_rules(scene))
+        _ if options.reason == Some(Reason::NoRule) => (
+            "no rule covers it; add one for its registry",
+            edit_rules(scene),
+        ),
+        _ if options.reason == Some(Reason::Paused) => {
+            (Reason::Paused.explanation(), edit_rules(scene))
         }
-        _ if options.reason == Some(Reason::Paused) => (Reason::Paused.explanation(), edit_rules(scene)),
-        _ => match options.reason.filter(|reason| *reason != Reason::AlreadyMirrored) {
+        _ => match options
+            .reason
+            .filter(|reason| *reason != Reason::AlreadyMirrored)
+        {
             Some(reason) => (reason.explanation(), set_image()),
-            None => ("try the mirror from the node; a second `to` in its rule would take over", try_registry(&host)),
+            None => (
+                "try the mirror from the node; a second `to` in its rule would take over",
+                try_registry(&host),
+            ),
         },
     };
     (advice.into(), fix)

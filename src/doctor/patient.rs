@@ -79,14 +79,21 @@ struct Ending {
 }
 
 fn age(time: Option<&str>) -> SignedDuration {
-    time.and_then(|time| time.parse().ok()).map_or(SignedDuration::MAX, |time| Timestamp::now().duration_since(time))
+    time.and_then(|time| time.parse().ok())
+        .map_or(SignedDuration::MAX, |time| {
+            Timestamp::now().duration_since(time)
+        })
 }
 
 impl Patient {
     pub fn read(json: &str) -> Option<Self> {
         let (pod, Object { status }): (Pod, _) = (whole(json)?, whole(json)?);
         let is_staying = pod.metadata.as_ref()?.deletion_timestamp.is_none();
-        is_staying.then(|| Self { symptom: status.symptom(), phase: status.phase, pod })
+        is_staying.then(|| Self {
+            symptom: status.symptom(),
+            phase: status.phase,
+            pod,
+        })
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -104,10 +111,18 @@ impl Patient {
 
     /// `deployment/web`, as kubectl takes it.
     pub fn workload(&self) -> String {
-        let Some(owner) = self.metadata().owner_references.first().filter(|owner| owner.kind != "Node") else {
+        let Some(owner) = self
+            .metadata()
+            .owner_references
+            .first()
+            .filter(|owner| owner.kind != "Node")
+        else {
             return format!("pod/{}", self.name());
         };
-        let hash = self.metadata().label("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
+        let hash = self
+            .metadata()
+            .label("pod-template-hash")
+            .filter(|_| owner.kind == "ReplicaSet");
         match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
             Some(deployment) => format!("deployment/{deployment}"),
             None => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
@@ -117,16 +132,29 @@ impl Patient {
 
 impl Status {
     fn symptom(&self) -> Option<Symptom> {
-        let containers = || self.init_container_statuses.iter().chain(&self.container_statuses);
+        let containers = || {
+            self.init_container_statuses
+                .iter()
+                .chain(&self.container_statuses)
+        };
         if let Some(symptom) = containers().find_map(ContainerStatus::symptom) {
             return Some(symptom);
         }
-        let is_pulling =
-            containers().any(|status| status.state.waiting.as_ref().is_some_and(|waiting| waiting.is_about_pulling()));
+        let is_pulling = containers().any(|status| {
+            status
+                .state
+                .waiting
+                .as_ref()
+                .is_some_and(|waiting| waiting.is_about_pulling())
+        });
         let unmet = |kind: &str| {
-            self.conditions.iter().find(|condition| condition.r#type == kind && condition.status == "False")
+            self.conditions
+                .iter()
+                .find(|condition| condition.r#type == kind && condition.status == "False")
         };
-        let is_overdue = |condition: &&Condition| !is_pulling && age(condition.last_transition_time.as_deref()) > GRACE;
+        let is_overdue = |condition: &&Condition| {
+            !is_pulling && age(condition.last_transition_time.as_deref()) > GRACE
+        };
         let condition = unmet("PodScheduled").or(unmet("Ready").filter(is_overdue))?;
         Some(Symptom {
             container: None,
@@ -148,7 +176,8 @@ impl ContainerStatus {
         let waiting = self.state.waiting.as_ref();
         match waiting.map(|waiting| (waiting, &*waiting.reason)) {
             Some((waiting, reason))
-                if waiting.is_about_pulling() || ["ContainerCreating", "PodInitializing"].contains(&reason) =>
+                if waiting.is_about_pulling()
+                    || ["ContainerCreating", "PodInitializing"].contains(&reason) =>
             {
                 return None;
             }
@@ -157,15 +186,25 @@ impl ContainerStatus {
             }
             _ => {}
         }
-        let ending = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref())?;
+        let ending = self
+            .state
+            .terminated
+            .as_ref()
+            .or(self.last_state.terminated.as_ref())?;
         let has_failed = self.state.terminated.is_some() && ending.exit_code != 0;
-        let keeps_restarting =
-            self.restart_count >= 2 && self.state.terminated.is_none() && age(ending.finished_at.as_deref()) < RECENT;
+        let keeps_restarting = self.restart_count >= 2
+            && self.state.terminated.is_none()
+            && age(ending.finished_at.as_deref()) < RECENT;
         let message = format!(
             "{} with exit code {} after {} restarts {}",
             ending.reason, ending.exit_code, self.restart_count, ending.message
         );
-        let reason = if self.restart_count > 0 || waiting.is_some() { "CrashLoop" } else { "Error" };
-        (waiting.is_some() || has_failed || keeps_restarting).then(|| symptom(reason, message.trim().into(), true))
+        let reason = if self.restart_count > 0 || waiting.is_some() {
+            "CrashLoop"
+        } else {
+            "Error"
+        };
+        (waiting.is_some() || has_failed || keeps_restarting)
+            .then(|| symptom(reason, message.trim().into(), true))
     }
 }

@@ -71,21 +71,44 @@ pub struct Bypass {
 impl Report {
     /// Bypassing the mirror may well be meant.
     pub fn has_problem(&self) -> bool {
-        self.installation.iter().any(|check| check.status == Status::Fail)
+        self.installation
+            .iter()
+            .any(|check| check.status == Status::Fail)
             || !self.stuck.is_empty()
             || !self.not_an_image_problem.is_empty()
     }
 
     pub fn ok(&mut self, check: &'static str, detail: impl Into<String>) {
-        self.installation.push(Check { check, status: Status::Ok, detail: detail.into(), fix: None });
+        self.installation.push(Check {
+            check,
+            status: Status::Ok,
+            detail: detail.into(),
+            fix: None,
+        });
     }
 
-    pub fn flag(&mut self, status: Status, check: &'static str, detail: impl Into<String>, fix: impl Into<String>) {
-        self.installation.push(Check { check, status, detail: detail.into(), fix: Some(fix.into()) });
+    pub fn flag(
+        &mut self,
+        status: Status,
+        check: &'static str,
+        detail: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
+        self.installation.push(Check {
+            check,
+            status,
+            detail: detail.into(),
+            fix: Some(fix.into()),
+        });
     }
 
     pub fn seen<T>(&mut self, what: &str, result: Result<T, ApiError>) -> Option<T> {
         let is_new = !self.unseen.iter().any(|line| line.starts_with(what));
-        result.map_err(|error| self.unseen.extend(is_new.then(|| format!("{what}: {error}")))).ok()
+        result
+            .map_err(|error| {
+                self.unseen
+                    .extend(is_new.then(|| format!("{what}: {error}")))
+            })
+            .ok()
     }
 }

@@ -4,7 +4,10 @@ use super::split_off;
 
 /// Whether the kubelet takes a first component for a host.
 pub fn looks_like_host(component: &str) -> bool {
-    component == "localhost" || component.bytes().any(|b| b == b'.' || b == b':' || b.is_ascii_uppercase())
+    component == "localhost"
+        || component
+            .bytes()
+            .any(|b| b == b'.' || b == b':' || b.is_ascii_uppercase())
 }
 
 /// A DNS name or bracketed IPv6 address, with an optional port.
@@ -22,21 +25,29 @@ pub fn is_host(host: &str) -> bool {
 fn is_label(label: &[u8]) -> bool {
     label.first().is_some_and(u8::is_ascii_alphanumeric)
         && label.last().is_some_and(u8::is_ascii_alphanumeric)
-        && label.iter().all(|&b| b.is_ascii_alphanumeric() || b == b'-')
+        && label
+            .iter()
+            .all(|&b| b.is_ascii_alphanumeric() || b == b'-')
 }
 
 /// Lower-case alphanumeric runs, joined by `/`, `.`, `_`, `__` or any number of `-`.
 pub fn is_path(path: &str) -> bool {
     let is_word = |b: &u8| b.is_ascii_lowercase() || b.is_ascii_digit();
-    let is_joint = |joint: &[u8]| matches!(joint, b"/" | b"." | b"_" | b"__") || joint.iter().all(|&b| b == b'-');
+    let is_joint = |joint: &[u8]| {
+        matches!(joint, b"/" | b"." | b"_" | b"__") || joint.iter().all(|&b| b == b'-')
+    };
     let bytes = path.as_bytes();
-    bytes.first().is_some_and(is_word) && bytes.last().is_some_and(is_word) && bytes.split(is_word).all(is_joint)
+    bytes.first().is_some_and(is_word)
+        && bytes.last().is_some_and(is_word)
+        && bytes.split(is_word).all(is_joint)
 }
 
 pub fn is_tag(tag: &str) -> bool {
     (1..=128).contains(&tag.len())
         && !tag.starts_with(['.', '-'])
-        && tag.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'_' | b'.' | b'-'))
+        && tag
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || matches!(b, b'_' | b'.' | b'-'))
 }
 
 pub fn is_digest(digest: &str) -> bool {

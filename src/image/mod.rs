@@ -12,7 +12,11 @@ pub const DOCKER_HUB: &str = "docker.io";
 /// Of the path alone for the kubelet; of host and path together for many other clients.
 pub const MAX_NAME: usize = 255;
 const LIBRARY: &str = "library/";
-const HUB_ALIASES: [&str; 3] = ["index.docker.io", "registry-1.docker.io", "registry.hub.docker.com"];
+const HUB_ALIASES: [&str; 3] = [
+    "index.docker.io",
+    "registry-1.docker.io",
+    "registry.hub.docker.com",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidReference {
@@ -53,11 +57,21 @@ impl<'a> Reference<'a> {
         let (tagged, digest) = split_off(rest, '@');
         let (path, tag) = split_off(tagged, ':');
         let version = rest.get(path.len()..).unwrap_or_default();
-        let reference = Self { host, path, tag, digest, version };
+        let reference = Self {
+            host,
+            path,
+            tag,
+            digest,
+            version,
+        };
 
         // The kubelet lets `a_b.c/x` through as a path, and the runtime then dials `a_b.c`.
         let uncounted_host = host.filter(|host| !is_host(host));
-        let implied = if reference.is_official() { LIBRARY.len() } else { 0 };
+        let implied = if reference.is_official() {
+            LIBRARY.len()
+        } else {
+            0
+        };
         if uncounted_host.is_some_and(|host| !is_path(host)) {
             Err(InvalidReference::Host)
         } else if !is_path(path) {
@@ -80,7 +94,11 @@ impl<'a> Reference<'a> {
 
     /// The path as the registry knows it.
     pub fn repository(&self) -> Cow<'a, str> {
-        if self.is_official() { [LIBRARY, self.path].concat().into() } else { self.path.into() }
+        if self.is_official() {
+            [LIBRARY, self.path].concat().into()
+        } else {
+            self.path.into()
+        }
     }
 
     /// Registry and repository: `docker.io/library/nginx` for `nginx:1`.
@@ -91,13 +109,20 @@ impl<'a> Reference<'a> {
 
     /// With all that the kubelet fills in: `docker.io/library/nginx:latest` for `nginx`.
     pub fn in_full(&self) -> String {
-        self.name() + if self.version.is_empty() { ":latest" } else { self.version }
+        self.name()
+            + if self.version.is_empty() {
+                ":latest"
+            } else {
+                self.version
+            }
     }
 
     /// Whether a runtime that is asked for `self` may report it as `reported`.
     pub fn is_reported_as(&self, reported: &Reference<'_>) -> bool {
         let same_tag = self.tag.unwrap_or("latest") == reported.tag.unwrap_or("latest");
-        self.digest == reported.digest && (same_tag || self.digest.is_some()) && self.name() == reported.name()
+        self.digest == reported.digest
+            && (same_tag || self.digest.is_some())
+            && self.name() == reported.name()
     }
 
     fn is_official(&self) -> bool {
@@ -113,9 +138,16 @@ pub fn same_version(a: &str, b: &str) -> bool {
 /// Lower case, without `:443`, and with one name for Docker Hub.
 pub fn canonical_host(host: &str) -> Cow<'_, str> {
     let host = host.strip_suffix(":443").unwrap_or(host);
-    let host: Cow<'_, str> =
-        if host.bytes().any(|b| b.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() };
-    if HUB_ALIASES.contains(&&*host) { DOCKER_HUB.into() } else { host }
+    let host: Cow<'_, str> = if host.bytes().any(|b| b.is_ascii_uppercase()) {
+        host.to_ascii_lowercase().into()
+    } else {
+        host.into()
+    };
+    if HUB_ALIASES.contains(&&*host) {
+        DOCKER_HUB.into()
+    } else {
+        host
+    }
 }
 
 /// Whether a host means "this machine", which differs between a node and a Pod.
@@ -131,5 +163,6 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
-    text.split_once(separator).map_or((text, None), |(before, after)| (before, Some(after)))
+    text.split_once(separator)
+        .map_or((text, None), |(before, after)| (before, Some(after)))
 }

@@ -24,7 +24,10 @@ fn names_are_read_as_the_kubelet_reads_them() {
         assert_eq!(read(text), (name.into(), version.into()), "{text}");
     }
     let hex = "a".repeat(64);
-    assert_eq!(read(&format!("a:1@sha256:{hex}")).1, format!(":1@sha256:{hex}"));
+    assert_eq!(
+        read(&format!("a:1@sha256:{hex}")).1,
+        format!(":1@sha256:{hex}")
+    );
     assert_eq!(read(&format!("{hex}:1")).1, ":1");
     assert_eq!(read(&format!("r.io/{}", "a".repeat(255))).0.len(), 260);
 }
@@ -58,7 +61,14 @@ fn each_fault_is_named() {
 
 #[test]
 fn loopback_hosts_are_known() {
-    for host in ["localhost", "localhost:5000", "a.localhost", "127.1.2.3:80", "[::1]:5000", "0.0.0.0:1"] {
+    for host in [
+        "localhost",
+        "localhost:5000",
+        "a.localhost",
+        "127.1.2.3:80",
+        "[::1]:5000",
+        "0.0.0.0:1",
+    ] {
         assert!(is_loopback(host), "{host}");
     }
     assert!(!is_loopback("localhost.example.com") && !is_loopback("[2001:db8::1]"));

@@ -12,19 +12,32 @@ pub struct PrefixChange {
 
 pub fn as_prefixes(pattern: &str, replacement: &str) -> Option<PrefixChange> {
     let body = pattern.strip_prefix('^').unwrap_or(pattern);
-    let captured =
-        ["(.*)", "(.+)", "(.*)$", "(.+)$", "(^.*)", "(^.*$)", "(^.+$)"].iter().find_map(|rest| body.strip_suffix(rest));
+    let captured = [
+        "(.*)", "(.+)", "(.*)$", "(.+)$", "(^.*)", "(^.*$)", "(^.+$)",
+    ]
+    .iter()
+    .find_map(|rest| body.strip_suffix(rest));
     let to = match captured {
-        Some(_) => replacement.strip_suffix("$1").or_else(|| replacement.strip_suffix("${1}"))?,
+        Some(_) => replacement
+            .strip_suffix("$1")
+            .or_else(|| replacement.strip_suffix("${1}"))?,
         // Without a group, a bare pattern would be replaced wherever it occurs.
         None => Some(replacement).filter(|_| body != pattern || !body.is_empty())?,
     };
-    let from = captured.unwrap_or(body).replace("\\/", "/").replace("\\.", ".").replace("\\-", "-");
+    let from = captured
+        .unwrap_or(body)
+        .replace("\\/", "/")
+        .replace("\\.", ".")
+        .replace("\\-", "-");
     let component = |prefix: &str| match prefix.strip_suffix('/') {
         Some(path) => is_path(path).then(|| format!("/{path}")),
         None => prefix.is_empty().then(String::new),
     };
-    Some(PrefixChange { is_anchored: body != pattern || from.is_empty(), from: component(&from)?, to: component(to)? })
+    Some(PrefixChange {
+        is_anchored: body != pattern || from.is_empty(),
+        from: component(&from)?,
+        to: component(to)?,
+    })
 }
 
 #[cfg(test)]
@@ -34,7 +47,11 @@ mod tests {
     #[test]
     fn only_whole_components_at_the_start_carry_over() {
         for (pattern, replacement, expected) in [
-            ("^rancher/(.*)", "mirror/rancher/$1", Some(("/rancher", "/mirror/rancher", true))),
+            (
+                "^rancher/(.*)",
+                "mirror/rancher/$1",
+                Some(("/rancher", "/mirror/rancher", true)),
+            ),
             ("(.*)", "hub/${1}", Some(("", "/hub", true))),
             (r"^library\/(.+)$", "$1", Some(("/library", "", true))),
             ("^a/", "b/", Some(("/a", "/b", true))),
@@ -45,7 +62,11 @@ mod tests {
             ("^a/b$", "c/d", None),
         ] {
             let change = as_prefixes(pattern, replacement);
-            assert_eq!(change.as_ref().map(|c| (&*c.from, &*c.to, c.is_anchored)), expected, "{pattern}");
+            assert_eq!(
+                change.as_ref().map(|c| (&*c.from, &*c.to, c.is_anchored)),
+                expected,
+                "{pattern}"
+            );
         }
     }
 }

@@ -28,7 +28,10 @@ pub struct Inventory<'r> {
 
 impl<'r> Inventory<'r> {
     pub fn new(rules: &'r Rules) -> Self {
-        Self { rules, images: BTreeMap::new() }
+        Self {
+            rules,
+            images: BTreeMap::new(),
+        }
     }
 
     pub fn into_images(self) -> Vec<Image> {
@@ -37,36 +40,74 @@ impl<'r> Inventory<'r> {
 
     pub fn add(&mut self, written: &str, context: Context<'_>) {
         // A mirror is filled while the rules are paused, to be ready when they no longer are.
-        let context = Context { exemption: context.exemption.filter(|reason| *reason != Reason::Paused), ..context };
+        let context = Context {
+            exemption: context.exemption.filter(|reason| *reason != Reason::Paused),
+            ..context
+        };
         let decision = self.rules.decide(written, context, &Health::default());
-        if decision.choice().is_err_and(|reason| reason == Reason::Placeholder) {
+        if decision
+            .choice()
+            .is_err_and(|reason| reason == Reason::Placeholder)
+        {
             return;
         }
-        let name = Reference::parse(written).map_or_else(|_| written.into(), |reference| reference.in_full());
-        let image = self.images.entry(name.clone()).or_insert_with(|| Image { name, ..Image::default() });
+        let name = Reference::parse(written)
+            .map_or_else(|_| written.into(), |reference| reference.in_full());
+        let image = self.images.entry(name.clone()).or_insert_with(|| Image {
+            name,
+            ..Image::default()
+        });
         image.namespaces.insert(context.namespace.into());
-        for candidate in decision.candidates().iter().filter(|candidate| candidate.mirror.is_some()) {
-            let destination = Reference::parse(&candidate.image).map(|reference| reference.in_full());
-            image.destinations.extend(destination.ok().filter(|name| !image.destinations.contains(name)));
+        for candidate in decision
+            .candidates()
+            .iter()
+            .filter(|candidate| candidate.mirror.is_some())
+        {
+            let destination =
+                Reference::parse(&candidate.image).map(|reference| reference.in_full());
+            image.destinations.extend(
+                destination
+                    .ok()
+                    .filter(|name| !image.destinations.contains(name)),
+            );
         }
-        image.reason = image.reason.or(decision.choice().err()).filter(|_| image.destinations.is_empty());
+        image.reason = image
+            .reason
+            .or(decision.choice().err())
+            .filter(|_| image.destinations.is_empty());
     }
 
     /// By the images that it was written with, where they are on record.
     pub fn add_pod(&mut self, namespace: &str, pod: &Pod) {
-        let context =
-            pod.context(namespace, Policy { rules: self.rules, health: &Health::default(), mode: Mode::Rewrite });
+        let context = pod.context(
+            namespace,
+            Policy {
+                rules: self.rules,
+                health: &Health::default(),
+                mode: Mode::Rewrite,
+            },
+        );
         let records = Records::read(pod);
-        for slot in pod.slots().filter(|slot| slot.place != Place::EphemeralContainer) {
-            self.add(records.original(&slot).unwrap_or(slot.image), slot.context(context));
+        for slot in pod
+            .slots()
+            .filter(|slot| slot.place != Place::EphemeralContainer)
+        {
+            self.add(
+                records.original(&slot).unwrap_or(slot.image),
+                slot.context(context),
+            );
         }
     }
 
     /// Manifests, or a list with one image to a line.
     pub fn add_file(&mut self, source: &str, namespace: &str) -> anyhow::Result<Notes> {
         let (source, mut notes) = (normalize(source), Notes::default());
-        let lines =
-            || source.lines().filter_map(|line| line.split('#').next().map(str::trim)).filter(|line| !line.is_empty());
+        let lines = || {
+            source
+                .lines()
+                .filter_map(|line| line.split('#').next().map(str::trim))
+                .filter(|line| !line.is_empty())
+        };
         let is_structure = |line: &str| {
             line.starts_with(['{', '%'])
                 || line == "["
@@ -74,7 +115,10 @@ impl<'r> Inventory<'r> {
                 || line.contains(": ")
                 || line.ends_with(':')
         };
-        if !lines().find(|line| *line != "---").is_some_and(is_structure) {
+        if !lines()
+            .find(|line| *line != "---")
+            .is_some_and(is_structure)
+        {
             let images = lines()
                 .filter(|line| *line != "---")
                 .map(|line| line.trim_start_matches("- ").trim_matches(['"', '\'']));

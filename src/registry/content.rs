@@ -76,32 +76,63 @@ impl Manifest {
         hasher.0.update(&bytes);
         let digest = hasher.finish();
         if is_digest(reference) && digest != reference {
-            return Err(Failure::lasting(format!("the manifest {reference} is corrupt: its digest is {digest}")));
+            return Err(Failure::lasting(format!(
+                "the manifest {reference} is corrupt: its digest is {digest}"
+            )));
         }
-        let fields: Fields =
-            serde_json::from_slice(&bytes).map_err(|_| Failure::lasting("the answer is not an image manifest"))?;
+        let fields: Fields = serde_json::from_slice(&bytes)
+            .map_err(|_| Failure::lasting("the answer is not an image manifest"))?;
         if fields.schema_version != 2 {
-            return Err(Failure::lasting("it has an obsolete schema 1 manifest, which cannot move under its digest"));
+            return Err(Failure::lasting(
+                "it has an obsolete schema 1 manifest, which cannot move under its digest",
+            ));
         }
-        let implied = if fields.manifests.is_some() { OCI_INDEX } else { OCI_MANIFEST };
+        let implied = if fields.manifests.is_some() {
+            OCI_INDEX
+        } else {
+            OCI_MANIFEST
+        };
         // Windows base layers stay on their own servers.
         let is_ours_to_copy = |layer: &Descriptor| {
-            !["foreign", "nondistributable"].iter().any(|kind| layer.media_type.contains(kind))
+            !["foreign", "nondistributable"]
+                .iter()
+                .any(|kind| layer.media_type.contains(kind))
                 || !layer.rest.contains_key("urls")
         };
-        let blobs: Vec<_> =
-            fields.config.into_iter().chain(fields.layers.into_iter().flatten().filter(is_ours_to_copy)).collect();
+        let blobs: Vec<_> = fields
+            .config
+            .into_iter()
+            .chain(fields.layers.into_iter().flatten().filter(is_ours_to_copy))
+            .collect();
         let children = fields.manifests.unwrap_or_default();
         // Digests become URLs and file names.
-        if let Some(bad) = children.iter().chain(&blobs).find(|descriptor| !is_digest(&descriptor.digest)) {
-            return Err(Failure::lasting(format!("its manifest holds the invalid digest {}", quoted(&bad.digest))));
+        if let Some(bad) = children
+            .iter()
+            .chain(&blobs)
+            .find(|descriptor| !is_digest(&descriptor.digest))
+        {
+            return Err(Failure::lasting(format!(
+                "its manifest holds the invalid digest {}",
+                quoted(&bad.digest)
+            )));
         }
-        Ok(Self { bytes, digest, media_type: fields.media_type.unwrap_or_else(|| implied.into()), children, blobs })
+        Ok(Self {
+            bytes,
+            digest,
+            media_type: fields.media_type.unwrap_or_else(|| implied.into()),
+            children,
+            blobs,
+        })
     }
 
     pub fn descriptor(&self) -> Descriptor {
         let (media_type, digest) = (self.media_type.clone(), self.digest.clone());
-        Descriptor { media_type, digest, size: self.bytes.len() as u64, ..Descriptor::default() }
+        Descriptor {
+            media_type,
+            digest,
+            size: self.bytes.len() as u64,
+            ..Descriptor::default()
+        }
     }
 }
 
@@ -124,9 +155,18 @@ impl Hasher {
 
 /// Withholds the last chunk of a blob that is not what its descriptor says, so no receiver gets all of it.
 pub fn verified(chunks: Chunks, blob: &Descriptor) -> Chunks {
-    let start = (chunks, Hasher::like(&blob.digest), blob.size, blob.digest.clone());
+    let start = (
+        chunks,
+        Hasher::like(&blob.digest),
+        blob.size,
+        blob.digest.clone(),
+    );
     let step = async |(mut chunks, mut hasher, left, digest): (Chunks, Hasher, u64, String)| {
-        let corrupt = |how: &str| Err(Failure::lasting(format!("the blob {digest} is corrupt: {how}")));
+        let corrupt = |how: &str| {
+            Err(Failure::lasting(format!(
+                "the blob {digest} is corrupt: {how}"
+            )))
+        };
         let chunk = chunks.try_next().await?;
         let bytes = chunk.as_deref().unwrap_or_default();
         hasher.0.update(bytes);
@@ -146,7 +186,10 @@ pub async fn collect(mut chunks: Chunks) -> Result<Bytes> {
     while let Some(chunk) = chunks.try_next().await? {
         whole.extend_from_slice(&chunk);
         if whole.len() > MAX_DOCUMENT_BYTES {
-            return Err(Failure::lasting(format!("a document is over the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20)));
+            return Err(Failure::lasting(format!(
+                "a document is over the limit of {} MiB",
+                MAX_DOCUMENT_BYTES >> 20
+            )));
         }
     }
     Ok(whole.into())

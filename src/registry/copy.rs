@@ -38,7 +38,12 @@ pub struct Copier {
 
 impl Copier {
     pub fn new(parallel: usize, bars: MultiProgress) -> Self {
-        Self { transfers: Semaphore::new(parallel), holders: RefCell::default(), blobs: Cell::default(), bars }
+        Self {
+            transfers: Semaphore::new(parallel),
+            holders: RefCell::default(),
+            blobs: Cell::default(),
+            bars,
+        }
     }
 
     fn count(&self, change: impl FnOnce(&mut Blobs)) {
@@ -55,7 +60,8 @@ impl Copier {
         digest: &str,
         namespaces: &BTreeSet<String>,
     ) -> Result<bool> {
-        let (manifest, mut has_changed, is_stored) = self.contents(from, to, digest, MAX_DEPTH).await?;
+        let (manifest, mut has_changed, is_stored) =
+            self.contents(from, to, digest, MAX_DEPTH).await?;
         let reference = to.tag.unwrap_or(digest);
         let is_named = is_stored && to.resolve(reference).await?.as_deref() == Some(digest);
         if !is_named {
@@ -77,26 +83,30 @@ impl Copier {
         digest: &str,
         depth: usize,
     ) -> Result<(Manifest, bool, bool)> {
-        let depth = depth.checked_sub(1).ok_or_else(|| Failure::lasting("its indexes are nested too deeply"))?;
+        let depth = depth
+            .checked_sub(1)
+            .ok_or_else(|| Failure::lasting("its indexes are nested too deeply"))?;
         // Reading it from the destination spares the source's rate limit. A damaged one is written again.
         let stored = to.manifest(digest).await.ok().flatten();
         let is_stored = stored.is_some();
         let manifest = match stored {
             Some(manifest) => manifest,
-            None => from
-                .manifest(digest)
-                .await?
-                .ok_or_else(|| Failure::lasting(format!("the source lacks the manifest {digest}")))?,
+            None => from.manifest(digest).await?.ok_or_else(|| {
+                Failure::lasting(format!("the source lacks the manifest {digest}"))
+            })?,
         };
         let mut has_changed = false;
         for child in &manifest.children {
-            let (child, has_written, is_stored) = Box::pin(self.contents(from, to, &child.digest, depth)).await?;
+            let (child, has_written, is_stored) =
+                Box::pin(self.contents(from, to, &child.digest, depth)).await?;
             if !is_stored {
                 to.put_manifest(&child.digest, &child).await?;
             }
             has_changed |= has_written || !is_stored;
         }
-        for has_written in join_all(manifest.blobs.iter().map(|blob| self.blob(from, to, blob))).await {
+        for has_written in
+            join_all(manifest.blobs.iter().map(|blob| self.blob(from, to, blob))).await
+        {
             has_changed |= has_written?;
         }
         Ok((manifest, has_changed, is_stored))
@@ -104,10 +114,22 @@ impl Copier {
 
     async fn blob(&self, from: &Place<'_>, to: &Place<'_>, blob: &Descriptor) -> Result<bool> {
         let is_folder = matches!(to.store, Store::Folder(_));
-        let registry = if is_folder { String::new() } else { to.repository.registry.clone() };
-        let holders = self.holders.borrow_mut().entry((registry, blob.digest.clone())).or_default().clone();
+        let registry = if is_folder {
+            String::new()
+        } else {
+            to.repository.registry.clone()
+        };
+        let holders = self
+            .holders
+            .borrow_mut()
+            .entry((registry, blob.digest.clone()))
+            .or_default()
+            .clone();
         let mut holders = holders.lock().await;
-        if holders.iter().any(|holder| is_folder || *holder == to.repository) {
+        if holders
+            .iter()
+            .any(|holder| is_folder || *holder == to.repository)
+        {
             return Ok(false);
         }
         let _turn = self.transfers.acquire().await;
@@ -115,11 +137,13 @@ impl Copier {
         if is_present {
             self.count(|blobs| blobs.present += 1);
         } else {
-            let is_neighbour =
-                matches!(from.store, Store::Registry(_)) && from.repository.registry == to.repository.registry;
+            let is_neighbour = matches!(from.store, Store::Registry(_))
+                && from.repository.registry == to.repository.registry;
             let holder = holders.first().or(is_neighbour.then_some(&from.repository));
             if retrying(async || self.transfer(from, to, blob, holder).await).await? {
-                self.count(|blobs| (blobs.copied, blobs.bytes) = (blobs.copied + 1, blobs.bytes + blob.size));
+                self.count(|blobs| {
+                    (blobs.copied, blobs.bytes) = (blobs.copied + 1, blobs.bytes + blob.size)
+                });
             } else {
                 self.count(|blobs| blobs.mounted += 1);
             }
@@ -136,23 +160,37 @@ impl Copier {
         blob: &Descriptor,
         holder: Option<&Repository>,
     ) -> Result<bool> {
-        let read = async || from.blob(blob).await.map(|chunks| self.with_bar(chunks, from, blob));
+        let read = async || {
+            from.blob(blob)
+                .await
+                .map(|chunks| self.with_bar(chunks, from, blob))
+        };
         match to.store {
             Store::Folder(folder) => folder.put_blob(&blob.digest, read().await?).await?,
             Store::Registry(client) => {
-                let Some(upload) = client.begin_upload(&to.repository, &blob.digest, holder).await? else {
+                let Some(upload) = client
+                    .begin_upload(&to.repository, &blob.digest, holder)
+                    .await?
+                else {
                     return Ok(false);
                 };
-                client.upload(&to.repository, upload, blob, read().await?).await?;
+                client
+                    .upload(&to.repository, upload, blob, read().await?)
+                    .await?;
             }
         }
         Ok(true)
     }
 
     fn with_bar(&self, chunks: Chunks, from: &Place<'_>, blob: &Descriptor) -> Chunks {
-        let style = ProgressStyle::with_template("{bar:24} {bytes:>11} / {total_bytes:<11} {wide_msg}");
-        let bar = ProgressBar::new(blob.size).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        let bar = self.bars.add(bar.with_message(from.name.to_owned()).with_finish(ProgressFinish::AndClear));
+        let style =
+            ProgressStyle::with_template("{bar:24} {bytes:>11} / {total_bytes:<11} {wide_msg}");
+        let bar = ProgressBar::new(blob.size)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let bar = self.bars.add(
+            bar.with_message(from.name.to_owned())
+                .with_finish(ProgressFinish::AndClear),
+        );
         Box::pin(chunks.inspect_ok(move |chunk| bar.inc(chunk.len() as u64)))
     }
 }

@@ -19,16 +19,26 @@ pub struct Failure {
 
 impl Failure {
     pub fn lasting(message: impl Into<String>) -> Self {
-        Self { message: message.into(), retries: 0, retry_after: None }
+        Self {
+            message: message.into(),
+            retries: 0,
+            retry_after: None,
+        }
     }
 
     pub fn passing(message: impl Into<String>) -> Self {
-        Self { retries: RETRIES, ..Self::lasting(message) }
+        Self {
+            retries: RETRIES,
+            ..Self::lasting(message)
+        }
     }
 
     /// For what is slow to fail, or seldom passes.
     pub fn once_more(message: impl Into<String>) -> Self {
-        Self { retries: 1, ..Self::lasting(message) }
+        Self {
+            retries: 1,
+            ..Self::lasting(message)
+        }
     }
 }
 
@@ -41,7 +51,10 @@ pub async fn retrying<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
         };
         let asked = failure.retry_after.unwrap_or_default();
         if asked > LONGEST_RETRY_AFTER {
-            return Err(Failure::lasting(format!("{failure}; it asks for a wait of {} s", asked.as_secs())));
+            return Err(Failure::lasting(format!(
+                "{failure}; it asks for a wait of {} s",
+                asked.as_secs()
+            )));
         }
         tokio::time::sleep(asked.max(FIRST_PAUSE * (1 << retries))).await;
         retries += 1;

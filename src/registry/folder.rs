@@ -43,14 +43,26 @@ pub struct Folder {
 impl Folder {
     pub fn open(root: &Path) -> anyhow::Result<Self> {
         let read = |name: &str| {
-            fs::read(root.join(name)).with_context(|| format!("{} holds no saved images: {name}", root.display()))
+            fs::read(root.join(name))
+                .with_context(|| format!("{} holds no saved images: {name}", root.display()))
         };
-        let layout: serde_json::Value = serde_json::from_slice(&read(LAYOUT_FILE)?).unwrap_or_default();
-        let is_known = layout.get("imageLayoutVersion").is_some_and(|version| version == LAYOUT_VERSION);
-        ensure!(is_known, "{} is not an OCI image layout of version {LAYOUT_VERSION}", root.display());
+        let layout: serde_json::Value =
+            serde_json::from_slice(&read(LAYOUT_FILE)?).unwrap_or_default();
+        let is_known = layout
+            .get("imageLayoutVersion")
+            .is_some_and(|version| version == LAYOUT_VERSION);
+        ensure!(
+            is_known,
+            "{} is not an OCI image layout of version {LAYOUT_VERSION}",
+            root.display()
+        );
         let index = serde_json::from_slice(&read("index.json")?)
             .with_context(|| format!("{}/index.json is corrupt", root.display()))?;
-        Ok(Self { root: root.into(), index: RefCell::new(index), _lock: None })
+        Ok(Self {
+            root: root.into(),
+            index: RefCell::new(index),
+            _lock: None,
+        })
     }
 
     /// Adds to what is there, and refuses a folder that holds anything else.
@@ -61,11 +73,16 @@ impl Folder {
             if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
                 bail!("another run is saving there");
             }
-            let names: Vec<_> = fs::read_dir(root)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
-            let (partial, others): (Vec<_>, Vec<_>) =
-                names.into_iter().partition(|name| name.to_string_lossy().ends_with(PARTIAL));
+            let names: Vec<_> = fs::read_dir(root)?
+                .map(|entry| Ok(entry?.file_name()))
+                .collect::<io::Result<_>>()?;
+            let (partial, others): (Vec<_>, Vec<_>) = names
+                .into_iter()
+                .partition(|name| name.to_string_lossy().ends_with(PARTIAL));
             if root.join(LAYOUT_FILE).exists() {
-                partial.iter().try_for_each(|name| fs::remove_file(root.join(name)))?;
+                partial
+                    .iter()
+                    .try_for_each(|name| fs::remove_file(root.join(name)))?;
             } else {
                 ensure!(
                     others.iter().all(|name| name == "lost+found"),
@@ -83,13 +100,20 @@ impl Folder {
             Ok(lock)
         };
         let lock = prepare().with_context(|| format!("cannot save to {}", root.display()))?;
-        Ok(Self { _lock: Some(lock), ..Self::open(root)? })
+        Ok(Self {
+            _lock: Some(lock),
+            ..Self::open(root)?
+        })
     }
 
     /// Each saved image, with the namespaces that it was seen in.
     pub fn contents(&self) -> Vec<(String, Vec<String>)> {
         let entry = |descriptor: &Descriptor| {
-            let name = descriptor.annotations.get(NAME).unwrap_or(&descriptor.digest).clone();
+            let name = descriptor
+                .annotations
+                .get(NAME)
+                .unwrap_or(&descriptor.digest)
+                .clone();
             (name, namespaces_of(descriptor).collect())
         };
         self.index.borrow().manifests.iter().map(entry).collect()
@@ -98,11 +122,21 @@ impl Folder {
     pub(super) fn digest(&self, name: &str) -> Option<String> {
         let index = self.index.borrow();
         let is_named = |descriptor: &&Descriptor| {
-            let saved = descriptor.annotations.get(NAME).and_then(|saved| crate::image::Reference::parse(saved).ok());
+            let saved = descriptor
+                .annotations
+                .get(NAME)
+                .and_then(|saved| crate::image::Reference::parse(saved).ok());
             saved.is_some_and(|saved| saved.host.is_some() && saved.in_full() == name)
         };
         let descriptor = index.manifests.iter().find(is_named)?;
-        Some(descriptor.annotations.get(SHOWS).unwrap_or(&descriptor.digest).clone()).filter(|digest| is_digest(digest))
+        Some(
+            descriptor
+                .annotations
+                .get(SHOWS)
+                .unwrap_or(&descriptor.digest)
+                .clone(),
+        )
+        .filter(|digest| is_digest(digest))
     }
 
     fn failure(&self, error: io::Error) -> Failure {
@@ -119,18 +153,30 @@ impl Folder {
             file => file.map_err(|error| self.failure(error))?,
         };
         let unreadable = |error| Failure::lasting(format!("cannot read a saved blob: {error}"));
-        Ok(Some(ReaderStream::with_capacity(file, CHUNK_BYTES).map_err(unreadable).boxed()))
+        Ok(Some(
+            ReaderStream::with_capacity(file, CHUNK_BYTES)
+                .map_err(unreadable)
+                .boxed(),
+        ))
     }
 
     /// Reads all of it, so that saving again repairs a damaged folder.
     pub(super) async fn has_blob(&self, blob: &Descriptor) -> Result<bool> {
-        let Some(chunks) = self.blob(&blob.digest).await? else { return Ok(false) };
-        Ok(content::verified(chunks, blob).try_for_each(async |_| Ok(())).await.is_ok())
+        let Some(chunks) = self.blob(&blob.digest).await? else {
+            return Ok(false);
+        };
+        Ok(content::verified(chunks, blob)
+            .try_for_each(async |_| Ok(()))
+            .await
+            .is_ok())
     }
 
     /// A blob has its name only once it is whole and on the disk.
     pub(super) async fn put_blob(&self, digest: &str, mut chunks: Chunks) -> Result<()> {
-        let (partial, path) = (self.root.join(digest.replace(':', "-") + PARTIAL), self.path(digest));
+        let (partial, path) = (
+            self.root.join(digest.replace(':', "-") + PARTIAL),
+            self.path(digest),
+        );
         let failure = |error| self.failure(error);
         let write = async {
             let file = tokio::fs::File::create(&partial).await.map_err(failure)?;
@@ -138,8 +184,14 @@ impl Folder {
             while let Some(chunk) = chunks.try_next().await? {
                 file.write_all(&chunk).await.map_err(failure)?;
             }
-            file.flush().await.and(file.get_ref().sync_data().await).map_err(failure)?;
-            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(&partial, &path)).map_err(failure)
+            file.flush()
+                .await
+                .and(file.get_ref().sync_data().await)
+                .map_err(failure)?;
+            path.parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| fs::rename(&partial, &path))
+                .map_err(failure)
         };
         write.await.inspect_err(|_| drop(fs::remove_file(&partial)))
     }
@@ -154,36 +206,66 @@ impl Folder {
         write().map_err(|error| self.failure(error))
     }
 
-    pub(super) fn name(&self, name: &str, manifest: &Manifest, namespaces: &BTreeSet<String>) -> Result<()> {
+    pub(super) fn name(
+        &self,
+        name: &str,
+        manifest: &Manifest,
+        namespaces: &BTreeSet<String>,
+    ) -> Result<()> {
         let mut descriptor = manifest.descriptor();
         // Older tools pass over entries with Docker's media types, and converting would change the digest.
         if ![OCI_INDEX, OCI_MANIFEST].contains(&&*manifest.media_type) {
-            let view = Manifest::parse(index_of(&[&manifest.children[..], &[descriptor]].concat()).into(), "")?;
+            let view = Manifest::parse(
+                index_of(&[&manifest.children[..], &[descriptor]].concat()).into(),
+                "",
+            )?;
             self.put_manifest(&view)?;
             descriptor = view.descriptor();
-            descriptor.annotations.insert(SHOWS.into(), manifest.digest.clone());
+            descriptor
+                .annotations
+                .insert(SHOWS.into(), manifest.digest.clone());
         }
         let mut index = self.index.borrow_mut();
         let mut namespaces = namespaces.clone();
-        let replaced =
-            index.manifests.extract_if(.., |earlier| earlier.annotations.get(NAME).is_some_and(|saved| saved == name));
+        let replaced = index.manifests.extract_if(.., |earlier| {
+            earlier
+                .annotations
+                .get(NAME)
+                .is_some_and(|saved| saved == name)
+        });
         replaced.for_each(|earlier| namespaces.extend(namespaces_of(&earlier)));
-        descriptor
-            .annotations
-            .extend([(NAME.into(), name.into()), (NAMESPACES.into(), Vec::from_iter(namespaces).join(","))]);
+        descriptor.annotations.extend([
+            (NAME.into(), name.into()),
+            (NAMESPACES.into(), Vec::from_iter(namespaces).join(",")),
+        ]);
         index.manifests.push(descriptor);
-        index.manifests.sort_by(|a, b| a.annotations.get(NAME).cmp(&b.annotations.get(NAME)));
-        let write = || replace(&self.root, &self.root.join("index.json"), &serde_json::to_vec_pretty(&*index)?);
+        index
+            .manifests
+            .sort_by(|a, b| a.annotations.get(NAME).cmp(&b.annotations.get(NAME)));
+        let write = || {
+            replace(
+                &self.root,
+                &self.root.join("index.json"),
+                &serde_json::to_vec_pretty(&*index)?,
+            )
+        };
         write().map_err(|error| self.failure(error))
     }
 }
 
 fn namespaces_of(descriptor: &Descriptor) -> impl Iterator<Item = String> {
-    descriptor.annotations.get(NAMESPACES).into_iter().flat_map(|list| list.split_terminator(',')).map(String::from)
+    descriptor
+        .annotations
+        .get(NAMESPACES)
+        .into_iter()
+        .flat_map(|list| list.split_terminator(','))
+        .map(String::from)
 }
 
 fn index_of(manifests: &[Descriptor]) -> Vec<u8> {
-    serde_json::json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": manifests}).to_string().into()
+    serde_json::json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": manifests})
+        .to_string()
+        .into()
 }
 
 /// A reader sees the old file or the new, never half of one.

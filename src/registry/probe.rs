@@ -27,10 +27,17 @@ struct State {
 impl State {
     /// Whether this result changes the state.
     fn note(&mut self, is_down: bool) -> bool {
-        self.dissent = if is_down == self.is_down { 0 } else { self.dissent + 1 };
+        self.dissent = if is_down == self.is_down {
+            0
+        } else {
+            self.dissent + 1
+        };
         let flips = self.dissent >= HYSTERESIS;
         if flips {
-            *self = Self { is_down, dissent: 0 };
+            *self = Self {
+                is_down,
+                dissent: 0,
+            };
         }
         flips
     }
@@ -56,10 +63,20 @@ pub async fn run(
     loop {
         let started = Instant::now();
         if rules.has_changed()? {
-            let hosts = rules.borrow_and_update().as_deref().map(hosts_to_probe).unwrap_or_default();
+            let hosts = rules
+                .borrow_and_update()
+                .as_deref()
+                .map(hosts_to_probe)
+                .unwrap_or_default();
             let mut earlier = std::mem::take(&mut states);
-            states.extend(hosts.into_iter().map(|host| (host.clone(), earlier.remove(&host).unwrap_or_default())));
-            earlier.keys().for_each(|host| drop(up.remove_label_values(&[host])));
+            states.extend(
+                hosts
+                    .into_iter()
+                    .map(|host| (host.clone(), earlier.remove(&host).unwrap_or_default())),
+            );
+            earlier
+                .keys()
+                .for_each(|host| drop(up.remove_label_values(&[host])));
         }
         let results = join_all(states.keys().map(|host| probe(&client, host))).await;
         for ((registry, state), result) in states.iter_mut().zip(results) {
@@ -72,19 +89,32 @@ pub async fn run(
                 }
             }
         }
-        let down = states.iter().filter(|(_, state)| state.is_down).map(|(host, _)| host.clone()).collect();
+        let down = states
+            .iter()
+            .filter(|(_, state)| state.is_down)
+            .map(|(host, _)| host.clone())
+            .collect();
         let latest = Arc::new(Health { down, recoveries });
         health.send_if_modified(|known| std::mem::replace(known, latest.clone()) != latest);
-        states.iter().for_each(|(host, state)| up.with_label_values(&[host]).set((!state.is_down).into()));
+        states
+            .iter()
+            .for_each(|(host, state)| up.with_label_values(&[host]).set((!state.is_down).into()));
         sleep_until(started + INTERVAL).await;
     }
 }
 
 fn hosts_to_probe(rules: &Rules) -> Vec<String> {
-    let mut hosts = rules.registries.iter().filter(|(_, registry)| registry.probe).map(|(host, _)| host.clone());
+    let mut hosts = rules
+        .registries
+        .iter()
+        .filter(|(_, registry)| registry.probe)
+        .map(|(host, _)| host.clone());
     let chosen = hosts.by_ref().take(MAX_HOSTS).collect();
     if let Some(first) = hosts.next() {
-        warn!(first, "only {MAX_HOSTS} mirrors are probed; the rest count as up");
+        warn!(
+            first,
+            "only {MAX_HOSTS} mirrors are probed; the rest count as up"
+        );
     }
     chosen
 }

@@ -23,9 +23,19 @@ pub(super) struct Place<'a> {
 
 impl<'a> Place<'a> {
     pub fn new(store: Store<'a>, name: &'a str) -> Result<Self> {
-        let reference = Reference::parse(name).map_err(|fault| Failure::lasting(fault.to_string()))?;
-        let repository = Repository { registry: reference.registry().into(), path: reference.repository().into() };
-        Ok(Self { store, name, repository, tag: reference.tag, digest: reference.digest })
+        let reference =
+            Reference::parse(name).map_err(|fault| Failure::lasting(fault.to_string()))?;
+        let repository = Repository {
+            registry: reference.registry().into(),
+            path: reference.repository().into(),
+        };
+        Ok(Self {
+            store,
+            name,
+            repository,
+            tag: reference.tag,
+            digest: reference.digest,
+        })
     }
 
     /// What a node would ask for.
@@ -45,7 +55,9 @@ impl<'a> Place<'a> {
         match self.store {
             Store::Registry(client) => client.manifest(&self.repository, reference).await,
             Store::Folder(folder) => {
-                let Some(chunks) = folder.blob(reference).await? else { return Ok(None) };
+                let Some(chunks) = folder.blob(reference).await? else {
+                    return Ok(None);
+                };
                 Manifest::parse(content::collect(chunks).await?, reference).map(Some)
             }
         }
@@ -62,7 +74,8 @@ impl<'a> Place<'a> {
         let chunks = match self.store {
             Store::Registry(client) => client.blob(&self.repository, &blob.digest).await?,
             Store::Folder(folder) => {
-                let missing = || Failure::lasting(format!("the folder lacks the blob {}", blob.digest));
+                let missing =
+                    || Failure::lasting(format!("the folder lacks the blob {}", blob.digest));
                 folder.blob(&blob.digest).await?.ok_or_else(missing)?
             }
         };
@@ -71,7 +84,11 @@ impl<'a> Place<'a> {
 
     pub async fn put_manifest(&self, reference: &str, manifest: &Manifest) -> Result<()> {
         match self.store {
-            Store::Registry(client) => client.put_manifest(&self.repository, reference, manifest).await,
+            Store::Registry(client) => {
+                client
+                    .put_manifest(&self.repository, reference, manifest)
+                    .await
+            }
             Store::Folder(folder) => folder.put_manifest(manifest),
         }
     }

@@ -43,8 +43,9 @@ pub async fn sync(
     mut report: impl FnMut(&Task<'_>, Outcome),
 ) -> Blobs {
     let mut resolved = Vec::new();
-    let mut lookups =
-        stream::iter(tasks).map(async |task| (task, resolve(task, source, destination).await)).buffered(parallel);
+    let mut lookups = stream::iter(tasks)
+        .map(async |task| (task, resolve(task, source, destination).await))
+        .buffered(parallel);
     while let Some((task, result)) = lookups.next().await {
         match result {
             Ok(found) => resolved.push(found),
@@ -63,13 +64,19 @@ pub async fn sync(
             .image(&found.from, &found.to, &found.digest, found.task.namespaces)
             .await
         {
-            Ok(has_changed) => {
-                found.complaint.map_or(if has_changed { Outcome::Copied } else { Outcome::Present }, Outcome::Failed)
-            }
+            Ok(has_changed) => found.complaint.map_or(
+                if has_changed {
+                    Outcome::Copied
+                } else {
+                    Outcome::Present
+                },
+                Outcome::Failed,
+            ),
             Err(failure) => Outcome::Failed(failure.message),
         };
-        let mut copies =
-            stream::iter(wave).map(async |found| (found.task, copy(found).await)).buffer_unordered(parallel);
+        let mut copies = stream::iter(wave)
+            .map(async |found| (found.task, copy(found).await))
+            .buffer_unordered(parallel);
         while let Some((task, outcome)) = copies.next().await {
             report(task, outcome);
         }
@@ -77,37 +84,78 @@ pub async fn sync(
     copier.blobs.get()
 }
 
-async fn resolve<'a>(task: &'a Task<'a>, source: Store<'a>, destination: Store<'a>) -> Result<Resolved<'a>> {
-    let (from, to) = (Place::new(source, task.image)?, Place::new(destination, task.destination)?);
-    let digest = from.resolve(from.reference()).await?.ok_or_else(|| match source {
-        Store::Registry(_) => Failure::lasting(format!("not found in {}", from.repository.registry)),
-        Store::Folder(_) => Failure::lasting("not found in the folder"),
-    })?;
+async fn resolve<'a>(
+    task: &'a Task<'a>,
+    source: Store<'a>,
+    destination: Store<'a>,
+) -> Result<Resolved<'a>> {
+    let (from, to) = (
+        Place::new(source, task.image)?,
+        Place::new(destination, task.destination)?,
+    );
+    let digest = from
+        .resolve(from.reference())
+        .await?
+        .ok_or_else(|| match source {
+            Store::Registry(_) => {
+                Failure::lasting(format!("not found in {}", from.repository.registry))
+            }
+            Store::Folder(_) => Failure::lasting("not found in the folder"),
+        })?;
     if from.digest.is_some_and(|pinned| pinned != digest) {
-        return Err(Failure::lasting(format!("the folder holds {digest} under that name")));
+        return Err(Failure::lasting(format!(
+            "the folder holds {digest} under that name"
+        )));
     }
     let is_there = to.resolve(&digest).await?.is_some();
-    Ok(Resolved { task, from, to, digest, is_there, complaint: None })
+    Ok(Resolved {
+        task,
+        from,
+        to,
+        digest,
+        is_there,
+        complaint: None,
+    })
 }
 
 /// A tag can lead to one image only. An image that is pinned by digest runs without it, and gives way.
-fn settle_tags<'a>(resolved: Vec<Resolved<'a>>, report: &mut impl FnMut(&Task<'_>, Outcome)) -> Vec<Resolved<'a>> {
+fn settle_tags<'a>(
+    resolved: Vec<Resolved<'a>>,
+    report: &mut impl FnMut(&Task<'_>, Outcome),
+) -> Vec<Resolved<'a>> {
     let mut claims: HashMap<_, Vec<(&str, String, bool)>> = HashMap::new();
     for found in resolved.iter().filter(|found| found.to.tag.is_some()) {
-        let claim = (found.task.image, found.digest.clone(), found.to.digest.is_some());
-        claims.entry((found.to.repository.clone(), found.to.tag)).or_default().push(claim);
+        let claim = (
+            found.task.image,
+            found.digest.clone(),
+            found.to.digest.is_some(),
+        );
+        claims
+            .entry((found.to.repository.clone(), found.to.tag))
+            .or_default()
+            .push(claim);
     }
     let settle = |mut found: Resolved<'a>| {
-        let claims = claims.get(&(found.to.repository.clone(), found.to.tag)).into_iter().flatten();
-        let rival = claims.filter(|(_, digest, _)| *digest != found.digest).min_by_key(|(.., is_pinned)| *is_pinned);
-        let Some((rival, _, is_rival_pinned)) = rival else { return Some(found) };
+        let claims = claims
+            .get(&(found.to.repository.clone(), found.to.tag))
+            .into_iter()
+            .flatten();
+        let rival = claims
+            .filter(|(_, digest, _)| *digest != found.digest)
+            .min_by_key(|(.., is_pinned)| *is_pinned);
+        let Some((rival, _, is_rival_pinned)) = rival else {
+            return Some(found);
+        };
         let clash = format!("{rival} is a different image with the same destination");
-        let is_same_source =
-            Place::new(found.from.store, rival).is_ok_and(|rival| rival.repository == found.from.repository);
+        let is_same_source = Place::new(found.from.store, rival)
+            .is_ok_and(|rival| rival.repository == found.from.repository);
         match (found.to.digest, is_rival_pinned) {
             (None, true) => {}
             (None, false) => {
-                report(found.task, Outcome::Failed(format!("{clash}; give their rules separate `to`s")));
+                report(
+                    found.task,
+                    Outcome::Failed(format!("{clash}; give their rules separate `to`s")),
+                );
                 return None;
             }
             (Some(_), _) => {

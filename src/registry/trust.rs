@@ -22,14 +22,22 @@ pub fn tls_config(ca_files: &[PathBuf]) -> anyhow::Result<ClientConfig> {
     for path in ca_files {
         let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let pem = crate::text::normalize(&crate::text::decode(&pem).0);
-        let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).map_while(Result::ok).collect();
-        ensure!(!found.is_empty(), "{} holds no PEM certificate", path.display());
+        let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes())
+            .map_while(Result::ok)
+            .collect();
+        ensure!(
+            !found.is_empty(),
+            "{} holds no PEM certificate",
+            path.display()
+        );
         trusted.extend(found);
     }
     roots.add_parsable_certificates(trusted.iter().cloned());
     let provider = Arc::new(crypto_provider());
-    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let chains =
+        WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     Ok(builder
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { chains, trusted }))
@@ -55,9 +63,15 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let pinned = self.trusted.iter().find(|trusted| *trusted == own).cloned().and_then(Certificate::from_der);
-        if pinned.is_some_and(|pinned| pinned.names(&name.to_str()) && pinned.is_valid_at(now.as_secs().cast_signed()))
-        {
+        let pinned = self
+            .trusted
+            .iter()
+            .find(|trusted| *trusted == own)
+            .cloned()
+            .and_then(Certificate::from_der);
+        if pinned.is_some_and(|pinned| {
+            pinned.names(&name.to_str()) && pinned.is_valid_at(now.as_secs().cast_signed())
+        }) {
             return Ok(ServerCertVerified::assertion());
         }
         self.chains.verify_server_cert(own, chain, name, ocsp, now)

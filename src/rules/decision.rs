@@ -57,7 +57,10 @@ impl Reason {
             Self::Kept => ("kept", "a rule keeps it"),
             Self::AlreadyMirrored => ("already-mirrored", "it is on a mirror already"),
             Self::InvalidReference => ("invalid-reference", "it is not a valid image reference"),
-            Self::InvalidResult => ("invalid-result", "its rule would not give a valid image name"),
+            Self::InvalidResult => (
+                "invalid-result",
+                "its rule would not give a valid image name",
+            ),
             Self::PullPolicyNever => ("pull-policy-never", "its imagePullPolicy is Never"),
             Self::Placeholder => ("placeholder", "it is a placeholder that Istio fills in"),
             Self::StaticPod => ("static-pod", "it belongs to a static Pod"),
@@ -81,7 +84,11 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     /// For asking what the rules say of an image, whatever its Pod and even while paused.
     pub fn plain(namespace: &'a str) -> Self {
-        Self { namespace, exemption: None, may_fall_back: true }
+        Self {
+            namespace,
+            exemption: None,
+            may_fall_back: true,
+        }
     }
 }
 
@@ -112,8 +119,16 @@ impl<'r> Decision<'r> {
     /// The image and mirror that a new container gets.
     pub fn choice(&self) -> Result<(&str, &'r Mirror), Reason> {
         match self.candidates().first() {
-            Some(Candidate { image, mirror: Some(mirror), .. }) => Ok((image, mirror)),
-            _ => Err(if let Self::Leave(reason) = self { *reason } else { Reason::Fallback }),
+            Some(Candidate {
+                image,
+                mirror: Some(mirror),
+                ..
+            }) => Ok((image, mirror)),
+            _ => Err(if let Self::Leave(reason) = self {
+                *reason
+            } else {
+                Reason::Fallback
+            }),
         }
     }
 
@@ -135,24 +150,38 @@ impl<'r> Decision<'r> {
 impl Rules {
     /// The context of an ordinary Pod.
     pub fn context<'a>(&self, namespace: &'a str) -> Context<'a> {
-        Context { exemption: self.paused.then_some(Reason::Paused), ..Context::plain(namespace) }
+        Context {
+            exemption: self.paused.then_some(Reason::Paused),
+            ..Context::plain(namespace)
+        }
     }
 
     pub fn skips_pod<'a>(&self, label: &impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.skip_pods.iter().any(|selector| selector.matches(label))
+        self.skip_pods
+            .iter()
+            .any(|selector| selector.matches(label))
     }
 
     pub fn decide(&self, image: &str, context: Context<'_>, health: &Health) -> Decision<'_> {
-        self.route(image, context, health).map_or_else(Decision::Leave, Decision::Route)
+        self.route(image, context, health)
+            .map_or_else(Decision::Leave, Decision::Route)
     }
 
     /// Whether `enforce` lets an image in: it must be under a `to` or a `keep`.
     pub fn permits(&self, image: &str, namespace: &str) -> bool {
         let decision = self.decide(image, Context::plain(namespace), &Health::default());
-        matches!(decision, Decision::Leave(Reason::Kept | Reason::AlreadyMirrored))
+        matches!(
+            decision,
+            Decision::Leave(Reason::Kept | Reason::AlreadyMirrored)
+        )
     }
 
-    fn route(&self, image: &str, context: Context<'_>, health: &Health) -> Result<Route<'_>, Reason> {
+    fn route(
+        &self,
+        image: &str,
+        context: Context<'_>,
+        health: &Health,
+    ) -> Result<Route<'_>, Reason> {
         context.exemption.map_or(Ok(()), Err)?;
         if image == PLACEHOLDER {
             return Err(Reason::Placeholder);
@@ -172,21 +201,38 @@ impl Rules {
             if has_path && mirror.prefix.text.len() + rest.len() <= MAX_NAME {
                 let image = [&mirror.prefix.text, &*rest, reference.version].concat();
                 let is_down = health.down.contains(&mirror.prefix.registry);
-                candidates.push(Candidate { image, mirror: Some(mirror), position, is_down });
+                candidates.push(Candidate {
+                    image,
+                    mirror: Some(mirror),
+                    position,
+                    is_down,
+                });
             }
         }
         if candidates.is_empty() {
             return Err(Reason::InvalidResult);
         }
         if entry.rule.fallback && context.may_fall_back {
-            candidates.push(Candidate { image: image.into(), mirror: None, position: usize::MAX, is_down: false });
+            candidates.push(Candidate {
+                image: image.into(),
+                mirror: None,
+                position: usize::MAX,
+                is_down: false,
+            });
         }
         candidates.sort_by_key(|candidate| candidate.is_down);
-        Ok(Route { from: &entry.from, candidates })
+        Ok(Route {
+            from: &entry.from,
+            candidates,
+        })
     }
 
     /// The rewriting rule for a canonical name, and what goes after its `to`: nothing, or a slash and a valid path.
-    fn most_specific<'n>(&self, name: &'n str, namespace: &str) -> Result<(&Entry, std::borrow::Cow<'n, str>), Reason> {
+    fn most_specific<'n>(
+        &self,
+        name: &'n str,
+        namespace: &str,
+    ) -> Result<(&Entry, std::borrow::Cow<'n, str>), Reason> {
         let entry_at = |from: &str| -> Option<Result<&Entry, Reason>> {
             let source = self.sources.get(from)?;
             if source.is_mirror {
@@ -199,16 +245,24 @@ impl Rules {
                 _ => Err(Reason::Kept),
             })
         };
-        if let Some((from, entry)) = ancestors(name).find_map(|from| Some((from, entry_at(from)?))) {
+        if let Some((from, entry)) = ancestors(name).find_map(|from| Some((from, entry_at(from)?)))
+        {
             return Ok((entry?, name.strip_prefix(from).unwrap_or_default().into()));
         }
         let host = name.split('/').next().unwrap_or_default();
         // No `from` is longer than a name, and a host in a Pod may be any length.
-        let suffixes = host.match_indices('.').filter_map(|(dot, _)| host.get(dot..)).filter(|s| s.len() < MAX_NAME);
-        let entry =
-            suffixes.chain([""]).find_map(|suffix| entry_at(&["*", suffix].concat())).ok_or(Reason::NoRule)??;
+        let suffixes = host
+            .match_indices('.')
+            .filter_map(|(dot, _)| host.get(dot..))
+            .filter(|s| s.len() < MAX_NAME);
+        let entry = suffixes
+            .chain([""])
+            .find_map(|suffix| entry_at(&["*", suffix].concat()))
+            .ok_or(Reason::NoRule)??;
         // Not every host makes a path component: an IPv6 address does not.
-        let path = Some(name.replacen(':', "-", 1)).filter(|path| is_path(path)).ok_or(Reason::InvalidResult)?;
+        let path = Some(name.replacen(':', "-", 1))
+            .filter(|path| is_path(path))
+            .ok_or(Reason::InvalidResult)?;
         Ok((entry, ["/", &path].concat().into()))
     }
 }

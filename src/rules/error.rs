@@ -14,7 +14,10 @@ pub struct Position {
 
 impl From<Location> for Position {
     fn from(location: Location) -> Self {
-        Self { line: location.line(), column: location.column() }
+        Self {
+            line: location.line(),
+            column: location.column(),
+        }
     }
 }
 
@@ -45,31 +48,48 @@ pub struct RulesError {
 
 impl RulesError {
     pub fn unplaced(message: impl Into<String>) -> Self {
-        Self { position: None, message: message.into() }
+        Self {
+            position: None,
+            message: message.into(),
+        }
     }
 
     pub(super) fn at<T>(node: &Spanned<T>, message: impl Into<String>) -> Self {
-        Self { position: Some(node.referenced.into()), message: message.into() }
+        Self {
+            position: Some(node.referenced.into()),
+            message: message.into(),
+        }
     }
 
     pub(super) fn in_rule(origin: Origin, message: String) -> Self {
         match origin {
-            Origin::Written(at) | Origin::Shorthand(at) => Self { position: Some(at), message },
+            Origin::Written(at) | Origin::Shorthand(at) => Self {
+                position: Some(at),
+                message,
+            },
             Origin::BuiltIn => Self::unplaced(message),
         }
     }
 
     pub(super) fn from_yaml(error: &YamlError, source: &str) -> Self {
         let position = error.location().map(Position::from);
-        let line = position.and_then(|at| source.lines().nth(usize::try_from(at.line).ok()?.checked_sub(1)?));
+        let line = position.and_then(|at| {
+            source
+                .lines()
+                .nth(usize::try_from(at.line).ok()?.checked_sub(1)?)
+        });
         let message = match error.without_snippet() {
-            YamlError::SerdeUnknownField { field, expected, .. } => unknown_key(field, expected),
+            YamlError::SerdeUnknownField {
+                field, expected, ..
+            } => unknown_key(field, expected),
             YamlError::SerdeMissingField { field, .. } => format!("this rule needs `{field}`"),
             YamlError::DuplicateMappingKey { key, .. } => format!(
                 "the key {} is repeated; remove one, or start a new rule with `- `",
                 quoted(key.as_deref().unwrap_or_default())
             ),
-            YamlError::MultipleDocuments { .. } => "the rules must be one YAML document; remove the `---`".into(),
+            YamlError::MultipleDocuments { .. } => {
+                "the rules must be one YAML document; remove the `---`".into()
+            }
             YamlError::InvalidScalar { .. } => "expected true or false".into(),
             YamlError::Unexpected { expected, .. } if expected.contains("sequence") => {
                 "expected a list: start each item with `- `, or write [a, b]".into()
@@ -79,10 +99,16 @@ impl RulesError {
             }
             other => {
                 let hint = line.map_or("", syntax_hint);
-                format!("{}{hint}", printable(&UserMessageFormatter.format_message(other)))
+                format!(
+                    "{}{hint}",
+                    printable(&UserMessageFormatter.format_message(other))
+                )
             }
         };
-        Self { position, message: message + &paste_hint(source).unwrap_or_default() }
+        Self {
+            position,
+            message: message + &paste_hint(source).unwrap_or_default(),
+        }
     }
 }
 
@@ -99,9 +125,17 @@ fn syntax_hint(line: &str) -> &'static str {
 fn unknown_key(key: &str, known: &[&str]) -> String {
     let lower: String = key.chars().take(64).collect::<String>().to_lowercase();
     let distance = |name: &&&str| strsim::damerau_levenshtein(&lower, &name.to_lowercase());
-    match known.iter().min_by_key(distance).filter(|name| distance(name) <= 2.min(name.len() / 2)) {
+    match known
+        .iter()
+        .min_by_key(distance)
+        .filter(|name| distance(name) <= 2.min(name.len() / 2))
+    {
         Some(name) => format!("unknown key {}; did you mean `{name}`?", quoted(key)),
-        None => format!("unknown key {}; the keys here are {}", quoted(key), known.join(", ")),
+        None => format!(
+            "unknown key {}; the keys here are {}",
+            quoted(key),
+            known.join(", ")
+        ),
     }
 }
 

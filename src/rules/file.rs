@@ -74,7 +74,11 @@ pub enum OneOrMany {
 pub fn words(node: &Spanned<OneOrMany>) -> Vec<Word> {
     match &node.value {
         OneOrMany::One(value) => {
-            vec![Spanned { value: value.clone(), referenced: node.referenced, defined: node.defined }]
+            vec![Spanned {
+                value: value.clone(),
+                referenced: node.referenced,
+                defined: node.defined,
+            }]
         }
         OneOrMany::Many(words) => words.clone(),
     }
@@ -92,7 +96,9 @@ impl<'de> Deserialize<'de> for OneOrMany {
                 Ok(OneOrMany::One(value.to_owned()))
             }
             fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<OneOrMany, A::Error> {
-                std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(OneOrMany::Many)
+                std::iter::from_fn(|| items.next_element().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(OneOrMany::Many)
             }
         }
         deserializer.deserialize_any(Either)
@@ -112,7 +118,9 @@ impl<'de> Deserialize<'de> for RegistryList {
                 f.write_str("a map from host to settings")
             }
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<RegistryList, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(RegistryList)
+                std::iter::from_fn(|| map.next_entry().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(RegistryList)
             }
         }
         deserializer.deserialize_map(Entries)
@@ -141,6 +149,10 @@ pub fn yaml_options() -> serde_saphyr::Options {
 
 /// Draft 7 without references, which editors and both Helm 3 and 4 read.
 pub fn json_schema() -> serde_json::Value {
-    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<RulesFile>().to_value()
+    let settings = schemars::generate::SchemaSettings::draft07()
+        .with(|settings| settings.inline_subschemas = true);
+    settings
+        .into_generator()
+        .into_root_schema_for::<RulesFile>()
+        .to_value()
 }

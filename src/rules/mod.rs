@@ -104,16 +104,29 @@ impl Rules {
 
     /// An image that is rewritten in this namespace, to try the webhook with.
     pub fn sample_image(&self, namespace: &str) -> Option<String> {
-        let images =
-            self.sources.keys().map(|from| format!("{}/mirrorhook-doctor:1", from.replace('*', "any.invalid")));
-        images.filter(|image| self.decide(image, self.context(namespace), &Health::default()).choice().is_ok()).min()
+        let images = self
+            .sources
+            .keys()
+            .map(|from| format!("{}/mirrorhook-doctor:1", from.replace('*', "any.invalid")));
+        images
+            .filter(|image| {
+                self.decide(image, self.context(namespace), &Health::default())
+                    .choice()
+                    .is_ok()
+            })
+            .min()
     }
 
     /// Each pull Secret that Pods of this namespace may be given, with a registry that wants it.
     pub fn pull_secrets(&self, namespace: &str) -> BTreeMap<&str, &str> {
-        let rules = self.sources.values().filter_map(|source| source.rules.get(namespace));
+        let rules = self
+            .sources
+            .values()
+            .filter_map(|source| source.rules.get(namespace));
         let mirrors = rules.flat_map(|entry| &entry.rule.mirrors);
-        mirrors.filter_map(|mirror| Some((mirror.pull_secret.as_deref()?, &*mirror.prefix.registry))).collect()
+        mirrors
+            .filter_map(|mirror| Some((mirror.pull_secret.as_deref()?, &*mirror.prefix.registry)))
+            .collect()
     }
 
     pub fn from_mirror(mirror: &str) -> Result<Self, RulesError> {
@@ -124,7 +137,10 @@ impl Rules {
 
 fn check_size(bytes: usize) -> Result<(), RulesError> {
     if bytes > MAX_FILE_BYTES {
-        return Err(RulesError::unplaced(format!("the rules are over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+        return Err(RulesError::unplaced(format!(
+            "the rules are over the limit of {} MiB",
+            MAX_FILE_BYTES >> 20
+        )));
     }
     Ok(())
 }

@@ -17,27 +17,47 @@ impl Prefix {
     /// The error says what to write instead.
     pub fn parse(written: &str) -> Result<Self, String> {
         let text = tidy(written);
-        let (host, path) = text.find('/').and_then(|slash| text.split_at_checked(slash)).unwrap_or((text, ""));
+        let (host, path) = text
+            .find('/')
+            .and_then(|slash| text.split_at_checked(slash))
+            .unwrap_or((text, ""));
         let names_a_host = host.eq_ignore_ascii_case("localhost") || host.contains(['.', ':']);
         let has_valid_host = names_a_host && image::is_host(host);
         let has_valid_path = path.strip_prefix('/').is_none_or(image::is_path);
         if has_valid_host && has_valid_path && text.len() < MAX_NAME {
-            return Ok(Self { text: text.into(), registry: image::canonical_host(host).into(), path: path.into() });
+            return Ok(Self {
+                text: text.into(),
+                registry: image::canonical_host(host).into(),
+                path: path.into(),
+            });
         }
         let shown = quoted(written);
-        let versioned = Reference::parse(text).ok().filter(|image| !image.version.is_empty());
+        let versioned = Reference::parse(text)
+            .ok()
+            .filter(|image| !image.version.is_empty());
         Err(if text.is_empty() {
             "this is empty; write a registry host, such as docker.io".into()
         } else if text.len() >= MAX_NAME {
             format!("{shown} leaves no room in an image name of {MAX_NAME} characters")
         } else if let Some(whole) = text.strip_suffix("/*").filter(|whole| !whole.contains('*')) {
-            format!("{shown} needs no `/*`: {} covers everything under it", quoted(whole))
+            format!(
+                "{shown} needs no `/*`: {} covers everything under it",
+                quoted(whole)
+            )
         } else if text.contains('*') {
-            format!("{shown}: `*` only matches hosts in `from`, as \"*\" or \"*.example.com\", with no path")
+            format!(
+                "{shown}: `*` only matches hosts in `from`, as \"*\" or \"*.example.com\", with no path"
+            )
         } else if let Some(image) = versioned {
-            format!("{shown} has a tag or digest, which rules never change; write {}", quoted(&image.name()))
+            format!(
+                "{shown} has a tag or digest, which rules never change; write {}",
+                quoted(&image.name())
+            )
         } else if !names_a_host {
-            format!("{shown} has no registry host; for Docker Hub write {}", quoted(&format!("{DOCKER_HUB}/{text}")))
+            format!(
+                "{shown} has no registry host; for Docker Hub write {}",
+                quoted(&format!("{DOCKER_HUB}/{text}"))
+            )
         } else if !has_valid_host {
             format!("{shown} does not start with a valid host, such as registry.example.com:5000")
         } else {
@@ -77,7 +97,13 @@ pub fn parse_source(written: &str) -> Result<Vec<String>, String> {
 
 fn tidy(written: &str) -> &str {
     let text = written.trim();
-    let is_known =
-        |scheme: &str| ["https", "http", "docker", "oci"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
-    text.split_once("://").filter(|(scheme, _)| is_known(scheme)).map_or(text, |(_, rest)| rest).trim_end_matches('/')
+    let is_known = |scheme: &str| {
+        ["https", "http", "docker", "oci"]
+            .iter()
+            .any(|known| scheme.eq_ignore_ascii_case(known))
+    };
+    text.split_once("://")
+        .filter(|(scheme, _)| is_known(scheme))
+        .map_or(text, |(_, rest)| rest)
+        .trim_end_matches('/')
 }

@@ -9,12 +9,26 @@ use super::{Health, Reason, Rules};
 use crate::image::Reference;
 
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// Few names, so that rules and images meet often.
 fn prefix() -> impl Strategy<Value = String> {
-    let hosts = &["docker.io", "index.docker.io", "Q.io:443", "q.io", "a.q.io", "m.io:5000", "localhost", "[::1]"];
+    let hosts = &[
+        "docker.io",
+        "index.docker.io",
+        "Q.io:443",
+        "q.io",
+        "a.q.io",
+        "m.io:5000",
+        "localhost",
+        "[::1]",
+    ];
     let paths = &["", "", "/a", "/a/b", "/library", "/library/a", "/b"];
     (select(hosts), select(paths)).prop_map(|(host, path)| format!("{host}{path}"))
 }
@@ -25,7 +39,8 @@ pub fn image() -> impl Strategy<Value = String> {
         3 => "[ab](/[ab])?",
         1 => "q\\.io/[a-z]{230,255}",
     ];
-    let valid = (name, "(:(1|5000|v1\\.2))?(@sha256:a{64})?").prop_map(|(name, version)| name + &version);
+    let valid =
+        (name, "(:(1|5000|v1\\.2))?(@sha256:a{64})?").prop_map(|(name, version)| name + &version);
     prop_oneof![9 => valid, 1 => "\\PC{0,12}"]
 }
 
@@ -39,10 +54,17 @@ pub fn valid_rules() -> impl Strategy<Value = Rules> {
         }
         json!({"from": from, "to": to, "fallback": fallback, "flatten": flatten, "namespaces": namespaces})
     });
-    (prop::option::of(prefix()), prop::collection::vec(rule, 0..4)).prop_filter_map("invalid", |(mirror, rules)| {
-        let registries = json!({"m.io:5000": {"pullSecret": "login"}});
-        Rules::parse(&json!({"mirror": mirror, "rules": rules, "registries": registries}).to_string()).ok()
-    })
+    (
+        prop::option::of(prefix()),
+        prop::collection::vec(rule, 0..4),
+    )
+        .prop_filter_map("invalid", |(mirror, rules)| {
+            let registries = json!({"m.io:5000": {"pullSecret": "login"}});
+            Rules::parse(
+                &json!({"mirror": mirror, "rules": rules, "registries": registries}).to_string(),
+            )
+            .ok()
+        })
 }
 
 proptest! {

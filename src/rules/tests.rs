@@ -5,7 +5,10 @@ fn rules(source: &str) -> Rules {
 }
 
 fn outcome(rules: &Rules, namespace: &str, image: &str) -> String {
-    match rules.decide(image, rules.context(namespace), &Health::default()).choice() {
+    match rules
+        .decide(image, rules.context(namespace), &Health::default())
+        .choice()
+    {
         Ok((image, _)) => image.into(),
         Err(reason) => reason.as_str().into(),
     }
@@ -24,7 +27,10 @@ fn the_shorthand_covers_the_public_registries_and_keeps_itself() {
         "mirror: https://m.io/c/\nrules: [{from: quay.io, to: q.io}, {from: '*', to: rest.io}]",
         &[
             ("nginx", "m.io/c/docker.io/library/nginx"),
-            ("Registry.Hub.Docker.com:443/a/b:1", "m.io/c/docker.io/a/b:1"),
+            (
+                "Registry.Hub.Docker.com:443/a/b:1",
+                "m.io/c/docker.io/a/b:1",
+            ),
             ("k8s.gcr.io/pause:3.9", "m.io/c/k8s.gcr.io/pause:3.9"),
             ("quay.io/a/b", "q.io/a/b"),
             ("m.io/c/mirrorhook:1", "already-mirrored"),
@@ -37,9 +43,27 @@ fn the_shorthand_covers_the_public_registries_and_keeps_itself() {
 
 #[test]
 fn without_rules_the_old_kubernetes_registry_goes_to_the_new() {
-    for source in ["", "# nothing\n", "---\n", "{}", "rules: []", "rules:\nmirror:\nregistries:\n"] {
-        assert_outcomes(source, &[("k8s.gcr.io/pause:3.9", "registry.k8s.io/pause:3.9"), ("nginx", "no-rule")]);
-        assert!(rules(source).registries.values().all(|registry| !registry.probe));
+    for source in [
+        "",
+        "# nothing\n",
+        "---\n",
+        "{}",
+        "rules: []",
+        "rules:\nmirror:\nregistries:\n",
+    ] {
+        assert_outcomes(
+            source,
+            &[
+                ("k8s.gcr.io/pause:3.9", "registry.k8s.io/pause:3.9"),
+                ("nginx", "no-rule"),
+            ],
+        );
+        assert!(
+            rules(source)
+                .registries
+                .values()
+                .all(|registry| !registry.probe)
+        );
     }
 }
 
@@ -97,9 +121,23 @@ fn a_rule_with_namespaces_beats_one_without() {
 fn a_mirror_that_is_down_goes_last() {
     let rules = rules("rules: [{from: q.io, to: [a.io, b.io], fallback: true}]");
     let order = |down: &[&str], may_fall_back| {
-        let health = Health { down: down.iter().map(|host| host.to_string()).collect(), recoveries: 0 };
-        let decision = rules.decide("q.io/x", Context { may_fall_back, ..rules.context("default") }, &health);
-        decision.candidates().iter().map(|candidate| candidate.image.chars().next().unwrap()).collect::<String>()
+        let health = Health {
+            down: down.iter().map(|host| host.to_string()).collect(),
+            recoveries: 0,
+        };
+        let decision = rules.decide(
+            "q.io/x",
+            Context {
+                may_fall_back,
+                ..rules.context("default")
+            },
+            &health,
+        );
+        decision
+            .candidates()
+            .iter()
+            .map(|candidate| candidate.image.chars().next().unwrap())
+            .collect::<String>()
     };
     assert_eq!(order(&[], true), "abq");
     assert_eq!(order(&["a.io"], true), "bqa");
@@ -111,7 +149,12 @@ fn a_mirror_that_is_down_goes_last() {
 fn selectors_follow_kubectl() {
     let rules = rules("skipPods: ['a=1,!b', 'c in (x, y),d notin (z)', 'e==1,f!=1']");
     let skips = |labels: &[(&str, &'static str)]| {
-        rules.skips_pod(&|key| labels.iter().find(|(name, _)| *name == key).map(|(_, value)| *value))
+        rules.skips_pod(&|key| {
+            labels
+                .iter()
+                .find(|(name, _)| *name == key)
+                .map(|(_, value)| *value)
+        })
     };
     assert!(skips(&[("a", "1")]) && skips(&[("c", "y")]) && skips(&[("e", "1"), ("f", "2")]));
     assert!(!skips(&[("a", "1"), ("b", "")]) && !skips(&[("c", "x"), ("d", "z")]) && !skips(&[]));
@@ -120,11 +163,26 @@ fn selectors_follow_kubectl() {
 #[test]
 fn errors_give_the_place_and_the_fix() {
     for (source, expected) in [
-        ("miror: m.io", "line 1, column 1: unknown key \"miror\"; did you mean `mirror`?"),
-        ("rules:\n- from: a.io\n  too: b.io", "line 3, column 3: unknown key \"too\"; did you mean `to`?"),
-        ("rules:\n- from: a.io\n  to: b.io\n  from: c.io", "line 4, column 3: the key \"from\" is repeated"),
-        ("rules:\n- from: [a.io, nginx]\n  to: b.io", "line 2, column 16: \"nginx\" has no registry host"),
-        ("rules:\n- from: a.io/x:1\n  to: b.io", "line 2, column 9: \"a.io/x:1\" has a tag or digest"),
+        (
+            "miror: m.io",
+            "line 1, column 1: unknown key \"miror\"; did you mean `mirror`?",
+        ),
+        (
+            "rules:\n- from: a.io\n  too: b.io",
+            "line 3, column 3: unknown key \"too\"; did you mean `to`?",
+        ),
+        (
+            "rules:\n- from: a.io\n  to: b.io\n  from: c.io",
+            "line 4, column 3: the key \"from\" is repeated",
+        ),
+        (
+            "rules:\n- from: [a.io, nginx]\n  to: b.io",
+            "line 2, column 16: \"nginx\" has no registry host",
+        ),
+        (
+            "rules:\n- from: a.io/x:1\n  to: b.io",
+            "line 2, column 9: \"a.io/x:1\" has a tag or digest",
+        ),
         ("rules:\n- from: a.io/*\n  to: b.io", "needs no `/*`"),
         ("rules:\n- from: *\n  to: b.io", "in quotes"),
         ("rules:\n- from: *.a.io\n  to: b.io", "in quotes"),
@@ -132,24 +190,42 @@ fn errors_give_the_place_and_the_fix() {
         ("rules:\n  from: a.io", "expected a list"),
         ("rules:\n- a.io", "expected `key: value`"),
         ("rules:\n- to: b.io", "needs `from`"),
-        ("rules:\n- from: a.io", "line 2, column 3: this rule needs `to`"),
+        (
+            "rules:\n- from: a.io",
+            "line 2, column 3: this rule needs `to`",
+        ),
         ("rules:\n- {from: a.io, to: []}", "empty"),
-        ("rules:\n- {from: a.io, to: b.io, keep: true}", "takes no `to`"),
+        (
+            "rules:\n- {from: a.io, to: b.io, keep: true}",
+            "takes no `to`",
+        ),
         ("rules:\n- {from: a.io, to: [b.io, B.io]}", "twice"),
         ("rules:\n- {from: a.io, to: b.io/X}", "lower-case"),
-        ("rules:\n- {from: a.io, to: b.io, namespaces: 'a, b'}", "is no namespace"),
-        ("rules:\n- {from: docker.io/x, to: b.io}\n- {from: docker.io/library/x, keep: true}", "on line 2 both match"),
+        (
+            "rules:\n- {from: a.io, to: b.io, namespaces: 'a, b'}",
+            "is no namespace",
+        ),
+        (
+            "rules:\n- {from: docker.io/x, to: b.io}\n- {from: docker.io/library/x, keep: true}",
+            "on line 2 both match",
+        ),
         (
             "rules:\n- {from: a.io, to: b.io, namespaces: a-*}\n- {from: a.io, to: c.io, namespaces: '*-z'}",
             "both match",
         ),
-        ("rules:\n- {from: a.io, to: b.io, namespaces: a-1}\n- {from: a.io, to: c.io, namespaces: a-*}", "both match"),
+        (
+            "rules:\n- {from: a.io, to: b.io, namespaces: a-1}\n- {from: a.io, to: c.io, namespaces: a-*}",
+            "both match",
+        ),
         (
             "rules:\n- {from: a.io, to: b.io/x}\n- {from: b.io/x/y, to: c.io}",
             "the rule on line 3 (from: b.io/x/y, to: c.io) would rewrite what the rule on line 2 (from: a.io, to: b.io/x)",
         ),
         ("mirror: quay.io", "cannot mirror itself"),
-        ("registries: {a.io/x: {}}", "line 1, column 14: `registries` takes hosts"),
+        (
+            "registries: {a.io/x: {}}",
+            "line 1, column 14: `registries` takes hosts",
+        ),
         ("registries: {a.io: {}, 'A.io:443': {}}", "listed twice"),
         ("registries: {a.io: {pullSecret: ns/x}}", "no Secret name"),
         ("skipPods: ['a b']", "no label selector"),
@@ -166,28 +242,59 @@ fn errors_give_the_place_and_the_fix() {
 fn a_saved_file_reads_like_a_clean_one() {
     let clean = "mirror: m.io\npaused: false\n";
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let config_map =
-        "kind: Service\n---\nkind: ConfigMap\ndata:\n  rules.yaml: |\n    mirror: m.io\n    paused: false\n";
+    let config_map = "kind: Service\n---\nkind: ConfigMap\ndata:\n  rules.yaml: |\n    mirror: m.io\n    paused: false\n";
     let utf16 = text::encode(windows.clone(), text::Encoding::Utf16Le);
     for bytes in [windows.as_bytes(), &utf16, config_map.as_bytes()] {
         assert_eq!(Rules::from_file(bytes).unwrap().hash, rules(clean).hash);
     }
     let error = Rules::from_file(config_map.replace("paused", "pause").as_bytes()).unwrap_err();
-    assert!(error.to_string().starts_with("line 7, column 5: unknown key"), "{error}");
-    let error = Rules::from_file(config_map.replace("rules.yaml", "rules.yml").as_bytes()).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .starts_with("line 7, column 5: unknown key"),
+        "{error}"
+    );
+    let error =
+        Rules::from_file(config_map.replace("rules.yaml", "rules.yml").as_bytes()).unwrap_err();
     assert!(error.message.contains("no key rules.yaml"), "{error}");
 }
 
 #[test]
 fn the_limits_are_where_the_manual_says() {
     let many = |count: usize| {
-        let lines: String = (1..count).map(|n| format!("- {{from: r{n}.io, to: *m, fallback: true}}\n")).collect();
+        let lines: String = (1..count)
+            .map(|n| format!("- {{from: r{n}.io, to: *m, fallback: true}}\n"))
+            .collect();
         Rules::parse(&format!("rules:\n- {{from: r.io, to: &m m.io}}\n{lines}"))
     };
     assert_eq!(many(20_000).unwrap().count, 20_000);
-    assert!(many(20_001).unwrap_err().message.contains("limit of 20000 rules"));
-    assert!(Rules::parse(&"#".repeat(MAX_FILE_BYTES + 1)).unwrap_err().message.contains("4 MiB"));
-    let list = |item: &str| (0..300).map(|n| format!("{item}{n}")).collect::<Vec<_>>().join(",");
-    let product = format!("rules: [{{from: [{}], keep: true, namespaces: [{}]}}]", list("r.io/"), list("n"));
-    assert!(Rules::parse(&product).unwrap_err().message.contains("limit of 50000"));
+    assert!(
+        many(20_001)
+            .unwrap_err()
+            .message
+            .contains("limit of 20000 rules")
+    );
+    assert!(
+        Rules::parse(&"#".repeat(MAX_FILE_BYTES + 1))
+            .unwrap_err()
+            .message
+            .contains("4 MiB")
+    );
+    let list = |item: &str| {
+        (0..300)
+            .map(|n| format!("{item}{n}"))
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    let product = format!(
+        "rules: [{{from: [{}], keep: true, namespaces: [{}]}}]",
+        list("r.io/"),
+        list("n")
+    );
+    assert!(
+        Rules::parse(&product)
+            .unwrap_err()
+            .message
+            .contains("limit of 50000")
+    );
 }

@@ -21,9 +21,18 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Refusal = (StatusCode, &'static str);
-const TOO_LARGE: Refusal = (StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 8 MiB\n");
-const BUSY: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are in flight\n");
-const TOO_SLOW: Refusal = (StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 10 s\n");
+const TOO_LARGE: Refusal = (
+    StatusCode::PAYLOAD_TOO_LARGE,
+    "the body is over the limit of 8 MiB\n",
+);
+const BUSY: Refusal = (
+    StatusCode::SERVICE_UNAVAILABLE,
+    "too many large bodies are in flight\n",
+);
+const TOO_SLOW: Refusal = (
+    StatusCode::REQUEST_TIMEOUT,
+    "the body did not arrive within 10 s\n",
+);
 const CUT: Refusal = (StatusCode::BAD_REQUEST, "the body ended early\n");
 
 pub struct Budget {
@@ -33,7 +42,10 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { medium: Semaphore::new(8 << 20), large: Semaphore::new(2 * MAX_BODY) }
+        Self {
+            medium: Semaphore::new(8 << 20),
+            large: Semaphore::new(2 * MAX_BODY),
+        }
     }
 }
 
@@ -53,13 +65,22 @@ impl Budget {
         };
         // Closing on a client that is still sending would reset the connection, and lose it our answer.
         if !is_multiplexed {
-            tokio::spawn(timeout(READ_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
+            tokio::spawn(timeout(READ_TIMEOUT, async move {
+                while let Some(Ok(_)) = body.frame().await {}
+            }));
         }
         Err(refusal)
     }
 
-    async fn collect(&self, body: &mut Body, is_multiplexed: bool) -> Result<Received<'_>, Refusal> {
-        let declared = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+    async fn collect(
+        &self,
+        body: &mut Body,
+        is_multiplexed: bool,
+    ) -> Result<Received<'_>, Refusal> {
+        let declared = body
+            .size_hint()
+            .exact()
+            .map(|length| usize::try_from(length).unwrap_or(usize::MAX));
         let mut room = declared.unwrap_or(SMALL);
         let share = match room {
             0..=SMALL if !is_multiplexed => 0,
@@ -67,14 +88,26 @@ impl Budget {
             _ if room <= MAX_BODY => STREAM * usize::from(is_multiplexed),
             _ => return Err(TOO_LARGE),
         };
-        let medium = (share > 0).then(|| self.medium.try_acquire_many(share as u32)).transpose().map_err(|_| BUSY)?;
-        let mut large = if room > MEDIUM { Some(self.reserve_large(room).await?) } else { None };
+        let medium = (share > 0)
+            .then(|| self.medium.try_acquire_many(share as u32))
+            .transpose()
+            .map_err(|_| BUSY)?;
+        let mut large = if room > MEDIUM {
+            Some(self.reserve_large(room).await?)
+        } else {
+            None
+        };
 
         let mut whole = Vec::new();
         while let Some(frame) = body.frame().await {
-            let Ok(chunk) = frame.map_err(|_| CUT)?.into_data() else { continue };
+            let Ok(chunk) = frame.map_err(|_| CUT)?.into_data() else {
+                continue;
+            };
             if declared == Some(chunk.len()) {
-                return Ok(Received { bytes: chunk, _permits: [medium, large] });
+                return Ok(Received {
+                    bytes: chunk,
+                    _permits: [medium, large],
+                });
             }
             if whole.len() + chunk.len() > MAX_BODY {
                 return Err(TOO_LARGE);
@@ -85,10 +118,16 @@ impl Budget {
             whole.reserve_exact(room - whole.len());
             whole.extend_from_slice(&chunk);
         }
-        Ok(Received { bytes: whole.into(), _permits: [medium, large] })
+        Ok(Received {
+            bytes: whole.into(),
+            _permits: [medium, large],
+        })
     }
 
     async fn reserve_large(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Refusal> {
-        timeout(QUEUE_TIMEOUT, self.large.acquire_many(bytes as u32)).await.map_err(|_| BUSY)?.map_err(|_| BUSY)
+        timeout(QUEUE_TIMEOUT, self.large.acquire_many(bytes as u32))
+            .await
+            .map_err(|_| BUSY)?
+            .map_err(|_| BUSY)
     }
 }

@@ -42,9 +42,18 @@ impl FromStr for Address {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let port = text.strip_prefix(':').unwrap_or(text).parse().map(Self::Any);
-        let exact = || text.replace("localhost:", "127.0.0.1:").parse().map(Self::Exact);
-        port.or_else(|_| exact()).map_err(|_| "expected PORT or IP:PORT")
+        let port = text
+            .strip_prefix(':')
+            .unwrap_or(text)
+            .parse()
+            .map(Self::Any);
+        let exact = || {
+            text.replace("localhost:", "127.0.0.1:")
+                .parse()
+                .map(Self::Exact)
+        };
+        port.or_else(|_| exact())
+            .map_err(|_| "expected PORT or IP:PORT")
     }
 }
 
@@ -52,7 +61,10 @@ pub async fn bind(address: Address) -> anyhow::Result<TcpListener> {
     let (port, bound) = match address {
         Address::Exact(address) => (address.port(), TcpListener::bind(address).await),
         Address::Any(port) => {
-            let families = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+            let families = [
+                (Ipv6Addr::UNSPECIFIED, port).into(),
+                (Ipv4Addr::UNSPECIFIED, port).into(),
+            ];
             (port, TcpListener::bind::<&[SocketAddr]>(&families).await)
         }
     };
@@ -74,7 +86,15 @@ struct Activity {
 
 impl Activity {
     fn touch(&self) {
-        self.last_request.store(self.opened.elapsed().as_micros().try_into().unwrap_or(0).max(1), Ordering::Relaxed);
+        self.last_request.store(
+            self.opened
+                .elapsed()
+                .as_micros()
+                .try_into()
+                .unwrap_or(0)
+                .max(1),
+            Ordering::Relaxed,
+        );
     }
 
     fn latest(&self) -> Instant {
@@ -82,8 +102,14 @@ impl Activity {
     }
 
     async fn expired(&self) {
-        let deadline =
-            || self.latest() + if self.latest() == self.opened { FIRST_HEADERS_TIMEOUT } else { IDLE_TIMEOUT };
+        let deadline = || {
+            self.latest()
+                + if self.latest() == self.opened {
+                    FIRST_HEADERS_TIMEOUT
+                } else {
+                    IDLE_TIMEOUT
+                }
+        };
         while deadline() > Instant::now() {
             sleep_until(deadline()).await;
         }
@@ -106,14 +132,25 @@ impl Port {
             };
             // Refusing the newcomer would let idle clients lock the API server out.
             if open.len() >= self.capacity || accepted.is_err() {
-                let stalest = open.iter().min_by_key(|(_, (activity, _))| activity.latest()).map(|(id, _)| *id);
-                stalest.and_then(|id| open.remove(&id)).inspect(|(_, task)| task.abort());
+                let stalest = open
+                    .iter()
+                    .min_by_key(|(_, (activity, _))| activity.latest())
+                    .map(|(id, _)| *id);
+                stalest
+                    .and_then(|id| open.remove(&id))
+                    .inspect(|(_, task)| task.abort());
             }
             match accepted {
                 Ok((stream, _)) => {
-                    let activity = Arc::new(Activity { opened: Instant::now(), last_request: 0.into() });
-                    let connection =
-                        Connection { routes: self.routes.clone(), activity: activity.clone(), drain: drain.clone() };
+                    let activity = Arc::new(Activity {
+                        opened: Instant::now(),
+                        last_request: 0.into(),
+                    });
+                    let connection = Connection {
+                        routes: self.routes.clone(),
+                        activity: activity.clone(),
+                        drain: drain.clone(),
+                    };
                     let task = tasks.spawn(connection.open(stream, self.tls.clone()));
                     open.insert(task.id(), (activity, task));
                 }
@@ -124,7 +161,10 @@ impl Port {
             }
         }
         drop(self.listener);
-        let _ = timeout(LAST_ANSWERS_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;
+        let _ = timeout(LAST_ANSWERS_TIMEOUT, async {
+            while tasks.join_next().await.is_some() {}
+        })
+        .await;
     }
 }
 
@@ -137,7 +177,9 @@ struct Connection {
 impl Connection {
     async fn open(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = tls else { return self.serve(stream).await };
+        let Some(tls) = tls else {
+            return self.serve(stream).await;
+        };
         match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
             Ok(Ok(stream)) => self.serve(stream).await,
             Ok(Err(error)) => debug!(%error, "TLS handshake failed"),
@@ -155,7 +197,9 @@ impl Connection {
             async move {
                 response.await.map(|mut response| {
                     if closes {
-                        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                        response
+                            .headers_mut()
+                            .insert(CONNECTION, HeaderValue::from_static("close"));
                     }
                     response
                 })

@@ -27,7 +27,10 @@ pub struct Signals {
 
 impl Signals {
     pub fn install() -> std::io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
     }
 }
 
@@ -44,7 +47,12 @@ impl Drain {
 
     /// After SIGTERM, goes on until our endpoint is `withdrawn` and then no call has come for `quiet`,
     /// since every proxy learns of that in its own time. SIGINT stops at once.
-    pub async fn run(&self, mut signals: Signals, withdrawn: impl Future<Output = ()>, quiet: Duration) {
+    pub async fn run(
+        &self,
+        mut signals: Signals,
+        withdrawn: impl Future<Output = ()>,
+        quiet: Duration,
+    ) {
         let drained = async {
             signals.terminate.recv().await;
             info!("draining");

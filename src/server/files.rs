@@ -22,8 +22,14 @@ type Contents = Result<Vec<u8>, String>;
 /// Reads one byte past the limit at most, which is enough for a reader to refuse the file.
 pub fn read(path: &Path) -> Contents {
     let mut bytes = Vec::new();
-    let result = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    result.map(|_| bytes).map_err(|error| format!("cannot read {}: {error}", printable(&path.to_string_lossy())))
+    let result = File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    result.map(|_| bytes).map_err(|error| {
+        format!(
+            "cannot read {}: {error}",
+            printable(&path.to_string_lossy())
+        )
+    })
 }
 
 /// Calls `changed` once new contents have stayed the same for two polls, so a file caught half written is passed over.
@@ -33,7 +39,10 @@ fn follow<const N: usize>(
     changed: impl Fn(&[Contents; N]) + Send + 'static,
 ) -> std::io::Result<()> {
     // A pipe can be read only once.
-    if paths.iter().any(|path| path.metadata().is_ok_and(|found| !found.is_file())) {
+    if paths
+        .iter()
+        .any(|path| path.metadata().is_ok_and(|found| !found.is_file()))
+    {
         return Ok(());
     }
     let poll = move || {
@@ -49,18 +58,26 @@ fn follow<const N: usize>(
             }
         }
     };
-    std::thread::Builder::new().name("files".into()).spawn(poll).map(drop)
+    std::thread::Builder::new()
+        .name("files".into())
+        .spawn(poll)
+        .map(drop)
 }
 
 pub fn follow_rules(path: PathBuf, state: Arc<State>) -> std::io::Result<()> {
-    let parse = |contents: &Contents| Rules::from_file(contents.as_ref().map_err(RulesError::unplaced)?);
+    let parse =
+        |contents: &Contents| Rules::from_file(contents.as_ref().map_err(RulesError::unplaced)?);
     let first = read(&path);
     state.offer_rules(parse(&first));
     follow([path], [first], move |[contents]| {
         // `generate > rules.yaml` leaves the file empty for as long as it runs.
         let is_empty = contents.as_ref().is_ok_and(Vec::is_empty);
         let emptied = || RulesError::unplaced("the file is empty; write {} for the built-in rule");
-        state.offer_rules(if is_empty { Err(emptied()) } else { parse(contents) });
+        state.offer_rules(if is_empty {
+            Err(emptied())
+        } else {
+            parse(contents)
+        });
     })
 }
 
@@ -70,7 +87,11 @@ pub fn follow_certificate(paths: [PathBuf; 2], state: Arc<State>) -> anyhow::Res
         [Err(why), _] | [_, Err(why)] => Err(anyhow!("{why}")),
     };
     let first = paths.each_ref().map(|path| read(path));
-    drop(state.certificate.send_replace(Ok(parse(&first).context("--tls-cert and --tls-key")?)));
+    drop(
+        state
+            .certificate
+            .send_replace(Ok(parse(&first).context("--tls-cert and --tls-key")?)),
+    );
     Ok(follow(paths, first, move |files| match parse(files) {
         Ok(identity) => {
             info!("certificate reloaded");

@@ -30,15 +30,25 @@ struct Queue {
 pub struct Guard(Arc<Queue>);
 
 pub fn init(level: Level, dropped: IntCounter) -> anyhow::Result<Guard> {
-    let queue = Arc::new(Queue { pending: Mutex::default(), changed: Condvar::new(), dropped });
+    let queue = Arc::new(Queue {
+        pending: Mutex::default(),
+        changed: Condvar::new(),
+        dropped,
+    });
     let writer = queue.clone();
-    std::thread::Builder::new().name("logs".into()).spawn(move || writer.write_forever())?;
+    std::thread::Builder::new()
+        .name("logs".into())
+        .spawn(move || writer.write_forever())?;
 
     // Libraries stay silent: kube logs the bodies of answers that it cannot parse, Secrets included.
     let ours = tracing_subscriber::registry().with(Targets::new().with_target("mirrorhook", level));
-    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(queue.clone());
+    let format = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(queue.clone());
     if io::stderr().is_terminal() {
-        tracing::subscriber::set_global_default(ours.with(format.with_ansi(console::colors_enabled_stderr())))?;
+        tracing::subscriber::set_global_default(
+            ours.with(format.with_ansi(console::colors_enabled_stderr())),
+        )?;
     } else {
         tracing::subscriber::set_global_default(ours.with(format.json().flatten_event(true)))?;
     }
@@ -57,7 +67,10 @@ impl Queue {
             while pending.bytes.is_empty() {
                 pending.is_writing = false;
                 self.changed.notify_all();
-                pending = self.changed.wait(pending).unwrap_or_else(PoisonError::into_inner);
+                pending = self
+                    .changed
+                    .wait(pending)
+                    .unwrap_or_else(PoisonError::into_inner);
             }
             std::mem::swap(&mut pending.bytes, &mut batch);
             drop(pending);
@@ -90,6 +103,10 @@ impl Write for &Queue {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        drop(self.0.changed.wait_timeout_while(self.0.lock(), FLUSH_TIMEOUT, |pending| pending.is_writing));
+        drop(
+            self.0
+                .changed
+                .wait_timeout_while(self.0.lock(), FLUSH_TIMEOUT, |pending| pending.is_writing),
+        );
     }
 }

@@ -2,13 +2,16 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Result, TextEncoder,
 };
 
 use crate::admission::pull_failure::Cause;
 use crate::rules::Reason;
 
-const DURATION_BUCKETS: [f64; 11] = [0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 3.0];
+const DURATION_BUCKETS: [f64; 11] = [
+    0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 3.0,
+];
 
 pub struct Metrics {
     registry: Registry,
@@ -28,42 +31,91 @@ pub struct Metrics {
 
 impl Metrics {
     pub(super) fn new() -> Result<Self> {
-        fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
-            collector.and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
+        fn add<C: Collector + Clone + 'static>(
+            registry: &Registry,
+            collector: Result<C>,
+        ) -> Result<C> {
+            collector.and_then(|collector| {
+                registry
+                    .register(Box::new(collector.clone()))
+                    .map(|()| collector)
+            })
         }
         let registry = Registry::new_custom(Some("mirrorhook".into()), None)?;
-        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
-        let gauges = |name, help, label| add(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
+        let counters = |name, help, labels: &[&str]| {
+            add(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let gauges =
+            |name, help, label| add(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
         let counter = |name, help| add(&registry, IntCounter::new(name, help));
         let gauge = |name, help| add(&registry, IntGauge::new(name, help));
-        let duration = HistogramOpts::new("admission_duration_seconds", "Time to read and answer a review.");
+        let duration = HistogramOpts::new(
+            "admission_duration_seconds",
+            "Time to read and answer a review.",
+        );
 
-        gauges("build_info", "The running version.", "version")?.with_label_values(&[crate::VERSION]).set(1);
+        gauges("build_info", "The running version.", "version")?
+            .with_label_values(&[crate::VERSION])
+            .set(1);
         let metrics = Self {
-            rewrites: counters("rewrites_total", "Images sent to a mirror.", &["from", "to", "mode"])?,
+            rewrites: counters(
+                "rewrites_total",
+                "Images sent to a mirror.",
+                &["from", "to", "mode"],
+            )?,
             skips: counters("skips_total", "Images left alone.", &["reason"])?,
             denials: counter("denials_total", "Requests denied in enforce namespaces.")?,
-            duration: add(&registry, HistogramVec::new(duration.buckets(DURATION_BUCKETS.into()), &["route", "code"]))?,
-            reloads: counters("rules_reloads_total", "Versions of the rules that were read.", &["result"])?,
+            duration: add(
+                &registry,
+                HistogramVec::new(
+                    duration.buckets(DURATION_BUCKETS.into()),
+                    &["route", "code"],
+                ),
+            )?,
+            reloads: counters(
+                "rules_reloads_total",
+                "Versions of the rules that were read.",
+                &["result"],
+            )?,
             rules_valid: gauge("rules_valid", "Whether the latest rules were accepted.")?,
             rules_info: gauges("rules_info", "The rules in force.", "hash")?,
-            certificate_expiry: gauge("certificate_expiry_timestamp_seconds", "When the served certificate expires.")?,
+            certificate_expiry: gauge(
+                "certificate_expiry_timestamp_seconds",
+                "When the served certificate expires.",
+            )?,
             mirror_up: gauges("mirror_up", "Whether a mirror answers probes.", "registry")?,
-            heals: counters("heals_total", "Containers moved to another image.", &["cause"])?,
-            stuck: gauges("stuck_containers", "Containers that cannot pull and that no move can help.", "cause")?,
-            dropped_log_lines: counter("dropped_log_lines_total", "Log lines lost to a stalled reader.")?,
+            heals: counters(
+                "heals_total",
+                "Containers moved to another image.",
+                &["cause"],
+            )?,
+            stuck: gauges(
+                "stuck_containers",
+                "Containers that cannot pull and that no move can help.",
+                "cause",
+            )?,
+            dropped_log_lines: counter(
+                "dropped_log_lines_total",
+                "Log lines lost to a stalled reader.",
+            )?,
             registry,
         };
         // `increase` misses the first count of a series that did not start at zero.
-        Reason::ALL.iter().for_each(|reason| metrics.skips.with_label_values(&[reason.as_str()]).reset());
+        Reason::ALL
+            .iter()
+            .for_each(|reason| metrics.skips.with_label_values(&[reason.as_str()]).reset());
         Cause::all().for_each(|cause| metrics.heals.with_label_values(&[cause.as_str()]).reset());
-        ["ok", "rejected"].iter().for_each(|result| metrics.reloads.with_label_values(&[result]).reset());
+        ["ok", "rejected"]
+            .iter()
+            .for_each(|result| metrics.reloads.with_label_values(&[result]).reset());
         Ok(metrics)
     }
 
     /// `hash` is `None` for rules that were rejected.
     pub(super) fn note_reload(&self, hash: Option<&str>) {
-        self.reloads.with_label_values(&[hash.map_or("rejected", |_| "ok")]).inc();
+        self.reloads
+            .with_label_values(&[hash.map_or("rejected", |_| "ok")])
+            .inc();
         self.rules_valid.set(hash.is_some().into());
         if let Some(hash) = hash {
             self.rules_info.reset();

@@ -19,11 +19,27 @@ pub use connections::{Address, bind};
 pub use state::State;
 
 /// Serves both listeners until `state.drain` says to stop, and the last answers have gone out.
-pub async fn serve(state: Arc<State>, webhook: TcpListener, admin: TcpListener) -> anyhow::Result<()> {
+pub async fn serve(
+    state: Arc<State>,
+    webhook: TcpListener,
+    admin: TcpListener,
+) -> anyhow::Result<()> {
     let tls = tls::acceptor(state.certificate.subscribe())?;
-    let webhook =
-        connections::Port { listener: webhook, routes: routes::webhook(state.clone()), tls: Some(tls), capacity: 512 };
-    let admin = connections::Port { listener: admin, routes: routes::admin(state.clone()), tls: None, capacity: 32 };
-    tokio::join!(webhook.serve(state.drain.clone()), admin.serve(state.drain.clone()));
+    let webhook = connections::Port {
+        listener: webhook,
+        routes: routes::webhook(state.clone()),
+        tls: Some(tls),
+        capacity: 512,
+    };
+    let admin = connections::Port {
+        listener: admin,
+        routes: routes::admin(state.clone()),
+        tls: None,
+        capacity: 32,
+    };
+    tokio::join!(
+        webhook.serve(state.drain.clone()),
+        admin.serve(state.drain.clone())
+    );
     Ok(())
 }

@@ -32,7 +32,10 @@ pub fn webhook(state: Arc<State>) -> Router {
         ("/validate-rules", Job::Rules),
     ];
     let add = |router: Router<Arc<State>>, (route, job)| {
-        router.route(route, post(move |state: Shared, request: Request| review(state.0, route, job, request)))
+        router.route(
+            route,
+            post(move |state: Shared, request: Request| review(state.0, route, job, request)),
+        )
     };
     jobs.into_iter().fold(Router::new(), add).with_state(state)
 }
@@ -50,26 +53,39 @@ async fn review(state: Arc<State>, route: &'static str, job: Job, request: Reque
     let started = Instant::now();
     state.drain.note_call();
     let response = match state.budget.read(request).await {
-        Ok(body) => answer(&state, job, &body.bytes).await.unwrap_or_else(|error| {
-            warn!(route, %error, "bad request");
-            (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response()
-        }),
+        Ok(body) => answer(&state, job, &body.bytes)
+            .await
+            .unwrap_or_else(|error| {
+                warn!(route, %error, "bad request");
+                (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response()
+            }),
         Err((status, why)) => {
             warn!(route, error = why.trim_end(), "request refused");
             (status, why).into_response()
         }
     };
-    let duration = state.metrics.duration.with_label_values(&[route, response.status().as_str()]);
+    let duration = state
+        .metrics
+        .duration
+        .with_label_values(&[route, response.status().as_str()]);
     duration.observe(started.elapsed().as_secs_f64());
     response
 }
 
 async fn answer(state: &State, job: Job, body: &bytes::Bytes) -> Result<Response, NotAReview> {
-    let unavailable = |why: &'static str| Ok((StatusCode::SERVICE_UNAVAILABLE, why).into_response());
+    let unavailable =
+        |why: &'static str| Ok((StatusCode::SERVICE_UNAVAILABLE, why).into_response());
     let (rules, health) = (state.rules.borrow().clone(), state.health.borrow().clone());
     let json = match (job, rules.as_deref()) {
         (Job::Images(mode), rules) => {
-            let outcome = admission::review_images(body, rules.map(|rules| Policy { rules, health: &health, mode }))?;
+            let outcome = admission::review_images(
+                body,
+                rules.map(|rules| Policy {
+                    rules,
+                    health: &health,
+                    mode,
+                }),
+            )?;
             report::images(&state.metrics, mode, &outcome);
             outcome.response.to_json()
         }
@@ -87,12 +103,16 @@ async fn answer(state: &State, job: Job, body: &bytes::Bytes) -> Result<Response
                 let _turn = turn;
                 admission::review_rules(&body, crate::VERSION).map(|response| response.to_json())
             });
-            let Ok(json) = check.await else { return unavailable("shutting down\n") };
+            let Ok(json) = check.await else {
+                return unavailable("shutting down\n");
+            };
             json?
         }
     };
     let mut response = Response::new(json.into());
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     Ok(response)
 }
 
@@ -104,7 +124,13 @@ async fn ready(state: Shared) -> Response {
 }
 
 async fn metrics(state: Shared) -> Response {
-    state.metrics.certificate_expiry.set(state.certificate.borrow().as_ref().map_or(0, |served| served.leaf.not_after));
+    state.metrics.certificate_expiry.set(
+        state
+            .certificate
+            .borrow()
+            .as_ref()
+            .map_or(0, |served| served.leaf.not_after),
+    );
     match state.metrics.render() {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),

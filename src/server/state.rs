@@ -42,13 +42,25 @@ impl State {
         let hash = offered.as_ref().ok().map(|rules| rules.hash.clone());
         match offered {
             Ok(rules) => {
-                info!(hash = rules.hash, rules = rules.count, paused = rules.paused, "rules loaded");
-                rules.warnings.iter().take(10).for_each(|warning| warn!("{warning}"));
+                info!(
+                    hash = rules.hash,
+                    rules = rules.count,
+                    paused = rules.paused,
+                    "rules loaded"
+                );
+                rules
+                    .warnings
+                    .iter()
+                    .take(10)
+                    .for_each(|warning| warn!("{warning}"));
                 self.rules.send_replace(Some(Arc::new(rules)));
             }
             Err(problem) => {
-                let consequence =
-                    if self.rules.borrow().is_some() { "keeping the last good ones" } else { "not ready" };
+                let consequence = if self.rules.borrow().is_some() {
+                    "keeping the last good ones"
+                } else {
+                    "not ready"
+                };
                 error!(%problem, "rules rejected; {consequence}");
                 self.rules_problem.send_replace(problem.to_string());
             }
@@ -63,6 +75,10 @@ impl State {
         if self.rules.borrow().is_none() {
             return Err(format!("no valid rules: {}", *self.rules_problem.borrow()));
         }
-        self.certificate.borrow().as_ref().map(drop).map_err(|why| format!("no certificate: {why}"))
+        self.certificate
+            .borrow()
+            .as_ref()
+            .map(drop)
+            .map_err(|why| format!("no certificate: {why}"))
     }
 }

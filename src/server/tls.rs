@@ -16,7 +16,11 @@ struct Latest(watch::Receiver<Serving>);
 
 impl ResolvesServerCert for Latest {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.borrow().as_ref().ok().map(|identity| identity.key.clone())
+        self.0
+            .borrow()
+            .as_ref()
+            .ok()
+            .map(|identity| identity.key.clone())
     }
 }
 

@@ -10,7 +10,12 @@ use crate::outages::Load;
 const HOST: &str = "mirrorhook.kube-system.svc";
 
 fn decoded(value: &Value) -> String {
-    String::from_utf8_lossy(&BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap()).into_owned()
+    String::from_utf8_lossy(
+        &BASE64_STANDARD
+            .decode(value.as_str().unwrap_or_default())
+            .unwrap(),
+    )
+    .into_owned()
 }
 
 pub fn secret_field(key: &str) -> String {
@@ -19,22 +24,38 @@ pub fn secret_field(key: &str) -> String {
 
 /// The caBundle of every webhook.
 pub fn trusted_authorities() -> Vec<String> {
-    let webhooks = WEBHOOKS.iter().flat_map(|path| lab::get(path)["webhooks"].as_array().unwrap().clone());
-    webhooks.map(|webhook| decoded(&webhook["clientConfig"]["caBundle"])).collect()
+    let webhooks = WEBHOOKS
+        .iter()
+        .flat_map(|path| lab::get(path)["webhooks"].as_array().unwrap().clone());
+    webhooks
+        .map(|webhook| decoded(&webhook["clientConfig"]["caBundle"]))
+        .collect()
 }
 
-fn replicas_verify_against(authorities: &str) -> Vec<Result<reqwest::blocking::Response, reqwest::Error>> {
+fn replicas_verify_against(
+    authorities: &str,
+) -> Vec<Result<reqwest::blocking::Response, reqwest::Error>> {
     let handshake = |pod: &Value| {
-        let address = format!("{}:10250", pod["status"]["podIP"].as_str().unwrap()).parse().unwrap();
+        let address = format!("{}:10250", pod["status"]["podIP"].as_str().unwrap())
+            .parse()
+            .unwrap();
         let roots = reqwest::Certificate::from_pem_bundle(authorities.as_bytes())?;
-        http_client().tls_certs_only(roots).resolve(HOST, address).build()?.get(format!("https://{HOST}:10250/")).send()
+        http_client()
+            .tls_certs_only(roots)
+            .resolve(HOST, address)
+            .build()?
+            .get(format!("https://{HOST}:10250/"))
+            .send()
     };
     install::pods().iter().map(handshake).collect()
 }
 
 /// The API server keeps its connections, which would hide a certificate that it no longer trusts.
 pub fn assert_replicas_are_trusted() -> usize {
-    let verified = replicas_verify_against(&trusted_authorities()[0]).into_iter().map(Result::unwrap).count();
+    let verified = replicas_verify_against(&trusted_authorities()[0])
+        .into_iter()
+        .map(Result::unwrap)
+        .count();
     std::thread::sleep(std::time::Duration::from_millis(100));
     verified
 }
@@ -42,20 +63,30 @@ pub fn assert_replicas_are_trusted() -> usize {
 fn await_serving_from(authority: impl Fn() -> String) {
     eventually("the replicas to serve the new certificate", || {
         assert_replicas_are_trusted();
-        replicas_verify_against(&authority()).iter().all(Result::is_ok)
+        replicas_verify_against(&authority())
+            .iter()
+            .all(Result::is_ok)
     });
 }
 
 /// A CA and a certificate for our Service, as the data of a Secret.
 fn secret_data(expiry_year: i32) -> Value {
-    let (ca_key, key) = (rcgen::KeyPair::generate().unwrap(), rcgen::KeyPair::generate().unwrap());
+    let (ca_key, key) = (
+        rcgen::KeyPair::generate().unwrap(),
+        rcgen::KeyPair::generate().unwrap(),
+    );
     let mut ca = rcgen::CertificateParams::default();
-    ca.distinguished_name.push(rcgen::DnType::CommonName, format!("CA until {expiry_year}"));
-    (ca.is_ca, ca.not_after) =
-        (rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained), rcgen::date_time_ymd(expiry_year, 1, 1));
+    ca.distinguished_name
+        .push(rcgen::DnType::CommonName, format!("CA until {expiry_year}"));
+    (ca.is_ca, ca.not_after) = (
+        rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained),
+        rcgen::date_time_ymd(expiry_year, 1, 1),
+    );
     let mut leaf = rcgen::CertificateParams::new([HOST.into()]).unwrap();
     leaf.not_after = ca.not_after;
-    let leaf = leaf.signed_by(&key, &rcgen::Issuer::from_params(&ca, &ca_key)).unwrap();
+    let leaf = leaf
+        .signed_by(&key, &rcgen::Issuer::from_params(&ca, &ca_key))
+        .unwrap();
     json!({"ca.crt": ca.self_signed(&ca_key).unwrap().pem(), "ca.key": ca_key.serialize_pem(), "tls.crt": leaf.pem(), "tls.key": key.serialize_pem()})
 }
 
@@ -66,15 +97,24 @@ fn a_wiped_bundle_and_a_lost_secret_are_repaired() {
     let (lives, system) = (install::lives(), Namespace("kube-system"));
     for kind in ["mutating", "validating"] {
         let wipe = r#"[{"op": "remove", "path": "/webhooks/1/clientConfig/caBundle"}]"#;
-        sh(&format!("kubectl patch {kind}webhookconfiguration mirrorhook --type=json -p '{wipe}'"));
+        sh(&format!(
+            "kubectl patch {kind}webhookconfiguration mirrorhook --type=json -p '{wipe}'"
+        ));
         within(5, "the caBundle is back", || {
-            trusted_authorities().iter().all(|pem| pem.contains(&secret_field("ca.crt")))
+            trusted_authorities()
+                .iter()
+                .all(|pem| pem.contains(&secret_field("ca.crt")))
         });
     }
 
     let authorities_made = || install::logs().matches("made a new CA").count();
     let (load, made_before) = (Load::start("secret-load"), authorities_made());
-    let overwrite = |data: Value| format!("patch secret mirrorhook-tls -p '{}'", json!({"stringData": data}));
+    let overwrite = |data: Value| {
+        format!(
+            "patch secret mirrorhook-tls -p '{}'",
+            json!({"stringData": data})
+        )
+    };
     for harm in [
         "delete secret mirrorhook-tls".into(),
         overwrite(json!({"ca.key": "junk", "tls.crt": "junk"})),
@@ -82,14 +122,22 @@ fn a_wiped_bundle_and_a_lost_secret_are_repaired() {
     ] {
         let before = secret_field("ca.crt");
         system.kubectl(&harm).ok();
-        eventually("a new Secret", || secret_field("tls.crt").contains("BEGIN") && secret_field("ca.crt") != before);
+        eventually("a new Secret", || {
+            secret_field("tls.crt").contains("BEGIN") && secret_field("ca.crt") != before
+        });
         await_serving_from(|| secret_field("ca.crt"));
     }
     load.assert_none_missed();
     assert_eq!(install::lives(), lives);
-    assert_eq!(authorities_made(), made_before + 3, "one replica wins each race");
+    assert_eq!(
+        authorities_made(),
+        made_before + 3,
+        "one replica wins each race"
+    );
     install::uninstall();
-    eventually("the Secret that we recreated to go too", || secret_field("ca.crt").is_empty());
+    eventually("the Secret that we recreated to go too", || {
+        secret_field("ca.crt").is_empty()
+    });
 }
 
 #[test]

@@ -6,12 +6,18 @@ use crate::lab::{self, Cleanup, MIRROR};
 use crate::namespace::*;
 
 fn render(namespace: &str, values: &Value) -> Run {
-    run_with(&format!("helm template mirrorhook charts/mirrorhook -n {namespace} -f -"), values.to_string())
+    run_with(
+        &format!("helm template mirrorhook charts/mirrorhook -n {namespace} -f -"),
+        values.to_string(),
+    )
 }
 
 fn find(manifests: &str, kind: &str) -> Value {
     let objects: Vec<Value> = serde_saphyr::from_str_multiple(manifests).unwrap();
-    objects.into_iter().find(|object| object["kind"] == kind).unwrap_or_default()
+    objects
+        .into_iter()
+        .find(|object| object["kind"] == kind)
+        .unwrap_or_default()
 }
 
 /// Open-ended stand-ins, enough for the API server to take the objects.
@@ -43,7 +49,12 @@ fn each_option_renders_and_passes_a_dry_run_under_the_restricted_profile() {
     let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}]}}});
     let on = json!({"enabled": true});
     let cases = [
-        (json!({}), "Deployment", format!("{pod}/priorityClassName"), Value::Null),
+        (
+            json!({}),
+            "Deployment",
+            format!("{pod}/priorityClassName"),
+            Value::Null,
+        ),
         (json!({}), "PodDisruptionBudget", "".into(), Value::Null),
         (
             json!({"mirror": "https://m.io/c/", "image": {"digest": digest, "tag": 7}}),
@@ -51,7 +62,12 @@ fn each_option_renders_and_passes_a_dry_run_under_the_restricted_profile() {
             format!("{pod}/containers/0/image"),
             json!(format!("m.io/c/mirrorhook:7@{digest}")),
         ),
-        (json!({"openshift": true}), "Deployment", format!("{pod}/securityContext/runAsUser"), Value::Null),
+        (
+            json!({"openshift": true}),
+            "Deployment",
+            format!("{pod}/securityContext/runAsUser"),
+            Value::Null,
+        ),
         (
             json!({"imagePullSecrets": [{"name": "s"}]}),
             "Deployment",
@@ -94,9 +110,24 @@ fn each_option_renders_and_passes_a_dry_run_under_the_restricted_profile() {
             "/webhooks/0/namespaceSelector/matchExpressions/1/values".into(),
             json!(["cni", "restricted"]),
         ),
-        (json!({"existingConfigMap": "mine"}), "Role", "/rules/0/resourceNames".into(), json!(["mine"])),
-        (json!({"healer": {"enabled": false}}), "ClusterRole", "/rules/1".into(), Value::Null),
-        (json!({"podDisruptionBudget": on}), "PodDisruptionBudget", "/spec/maxUnavailable".into(), json!(1)),
+        (
+            json!({"existingConfigMap": "mine"}),
+            "Role",
+            "/rules/0/resourceNames".into(),
+            json!(["mine"]),
+        ),
+        (
+            json!({"healer": {"enabled": false}}),
+            "ClusterRole",
+            "/rules/1".into(),
+            Value::Null,
+        ),
+        (
+            json!({"podDisruptionBudget": on}),
+            "PodDisruptionBudget",
+            "/spec/maxUnavailable".into(),
+            json!(1),
+        ),
         (
             json!({"networkPolicy": {"enabled": true, "metricsFrom": [{"podSelector": {}}], "egress": [{}]}}),
             "NetworkPolicy",
@@ -130,13 +161,23 @@ fn each_option_renders_and_passes_a_dry_run_under_the_restricted_profile() {
     ];
     for (values, kind, pointer, expected) in cases {
         let manifests = render(namespace.0, &values).ok();
-        assert_eq!(find(&manifests, kind).pointer(&pointer).unwrap_or(&Value::Null), &expected, "{values}");
-        let dry_run = run_with("kubectl apply --server-side --force-conflicts --dry-run=server -f -", manifests);
+        assert_eq!(
+            find(&manifests, kind)
+                .pointer(&pointer)
+                .unwrap_or(&Value::Null),
+            &expected,
+            "{values}"
+        );
+        let dry_run = run_with(
+            "kubectl apply --server-side --force-conflicts --dry-run=server -f -",
+            manifests,
+        );
         assert_eq!((dry_run.code, &*dry_run.stderr), (0, ""), "{values}");
     }
-    for (typo, name) in
-        [(json!({"miror": "m.io"}), "miror"), (json!({"rules": [{"from": "a.io", "too": "b.io"}]}), "too")]
-    {
+    for (typo, name) in [
+        (json!({"miror": "m.io"}), "miror"),
+        (json!({"rules": [{"from": "a.io", "too": "b.io"}]}), "too"),
+    ] {
         render(namespace.0, &typo).fails(1, name);
     }
 }
@@ -166,7 +207,10 @@ fn the_plain_manifests_install_and_gitops_tools_see_no_drift() {
     );
     for side in ["", "--server-side"] {
         run_with(&format!("kubectl apply {side} -f -"), &built).ok();
-        assert_eq!(run_with(&format!("kubectl diff {side} -f -"), &built).ok(), "");
+        assert_eq!(
+            run_with(&format!("kubectl diff {side} -f -"), &built).ok(),
+            ""
+        );
     }
 }
 
@@ -176,15 +220,26 @@ fn host_network_rolls_out_on_one_node_and_all_namespaces_needs_no_label() {
     install::with(json!({"hostNetwork": true, "allNamespaces": true, "failurePolicy": "Fail"}));
     sh("kubectl -n kube-system rollout restart deployment/mirrorhook");
     install::await_rollout();
-    let (unlabelled, skipped) = (Namespace::new("by-default", None), Namespace::new("opted-out", Some("skip")));
+    let (unlabelled, skipped) = (
+        Namespace::new("by-default", None),
+        Namespace::new("opted-out", Some("skip")),
+    );
     assert_eq!(
-        (unlabelled.image_for("quay.io/a"), skipped.image_for("quay.io/a")),
+        (
+            unlabelled.image_for("quay.io/a"),
+            skipped.image_for("quay.io/a")
+        ),
         (format!("{MIRROR}/quay.io/a"), "quay.io/a".into())
     );
     assert_eq!(install::pods()[0]["status"]["podIP"], lab::NODE_IP);
 
     install::scale(0);
-    assert!(unlabelled.create(&pod("p", &["a"]), "dryRun=All").unwrap_err().contains("failed calling webhook"));
+    assert!(
+        unlabelled
+            .create(&pod("p", &["a"]), "dryRun=All")
+            .unwrap_err()
+            .contains("failed calling webhook")
+    );
     assert_eq!(Namespace("kube-system").image_for("quay.io/a"), "quay.io/a");
     install::uninstall();
 }
@@ -194,13 +249,23 @@ fn host_network_rolls_out_on_one_node_and_all_namespaces_needs_no_label() {
 fn make_install_stops_at_a_refused_push_and_takes_another_place() {
     install::uninstall();
     // What cargo sets for a test would make it build everything again.
-    let setup = "unset OUT_DIR ${!CARGO_PKG_@} ${!CARGO_MANIFEST_@}; export SSL_CERT_FILE=$LAB_DIR/ca.crt";
+    let setup =
+        "unset OUT_DIR ${!CARGO_PKG_@} ${!CARGO_MANIFEST_@}; export SSL_CERT_FILE=$LAB_DIR/ca.crt";
     // The lab's quay.io refuses pushes, as a pull-through cache does.
-    let make_install = |image: &str| run(&format!("{setup}; make install MIRROR=quay.io/cache {image}"));
-    make_install("").fails(2, "403").fails(2, "name another place with IMAGE=");
+    let make_install = |image: &str| {
+        run(&format!(
+            "{setup}; make install MIRROR=quay.io/cache {image}"
+        ))
+    };
+    make_install("")
+        .fails(2, "403")
+        .fails(2, "name another place with IMAGE=");
     assert_eq!(sh("helm -n kube-system list -q"), "");
     make_install(&format!("IMAGE={MIRROR}/elsewhere:1")).ok();
     install::await_rollout();
     assert!(image(&install::pods()[0]).starts_with(&format!("{MIRROR}/elsewhere:1@sha256:")));
-    assert_eq!(Namespace::new("installed", Some("rewrite")).image_for("gcr.io/a"), "quay.io/cache/gcr.io/a");
+    assert_eq!(
+        Namespace::new("installed", Some("rewrite")).image_for("gcr.io/a"),
+        "quay.io/cache/gcr.io/a"
+    );
 }

@@ -9,7 +9,9 @@ use crate::namespace::*;
 
 fn await_probes(host: &str, is_up: bool) {
     let what = format!("{host} is seen to be {}", if is_up { "up" } else { "down" });
-    within(15, &what, || install::all_report(&format!("mirror_up{{registry=\"{host}\"}}"), is_up.into()));
+    within(15, &what, || {
+        install::all_report(&format!("mirror_up{{registry=\"{host}\"}}"), is_up.into())
+    });
 }
 
 #[test]
@@ -28,13 +30,21 @@ fn pods_stuck_before_the_install_run_once_labelled_and_each_move_is_made_once() 
         json!({"spec": {"initContainers": [{"name": "i", "image": blocked, "command": ["sh", "-c", ":"]}]}}),
     ));
     eventually("six stuck Pods", || {
-        namespace.has(6, is_stuck) && namespace.has(5, |pod| pod["status"]["containerStatuses"][1]["ready"] == true)
+        namespace.has(6, is_stuck)
+            && namespace.has(5, |pod| {
+                pod["status"]["containerStatuses"][1]["ready"] == true
+            })
     });
     let identities = || {
         namespace
             .pods()
             .iter()
-            .map(|pod| (pod["metadata"]["uid"].clone(), pod["status"]["containerStatuses"][1]["containerID"].clone()))
+            .map(|pod| {
+                (
+                    pod["metadata"]["uid"].clone(),
+                    pod["status"]["containerStatuses"][1]["containerID"].clone(),
+                )
+            })
             .collect::<Vec<_>>()
     };
     let before = identities();
@@ -44,16 +54,27 @@ fn pods_stuck_before_the_install_run_once_labelled_and_each_move_is_made_once() 
     namespace.label("rewrite");
     within(10, "all six run", || namespace.has(6, is_running));
     assert_eq!(identities(), before);
-    assert_eq!((namespace.events("ImageMoved").len(), install::total("heals_total")), (6, 6.0));
+    assert_eq!(
+        (
+            namespace.events("ImageMoved").len(),
+            install::total("heals_total")
+        ),
+        (6, 6.0)
+    );
 }
 
 #[test]
 #[ignore = "needs the lab: make test-cluster"]
 fn a_mirror_without_the_tag_or_the_architecture_is_passed_over_for_good() {
     install::plain();
-    install::set_rules(&format!("rules: [{{from: quay.io, to: [{MIRROR}/q, {MIRROR2}/q]}}]"));
+    install::set_rules(&format!(
+        "rules: [{{from: quay.io, to: [{MIRROR}/q, {MIRROR2}/q]}}]"
+    ));
     let namespace = Namespace::new("second-mirror", Some("rewrite"));
-    lab::push(&[&format!("{MIRROR2}/q/tag:1"), &format!("{MIRROR2}/q/arch:1")]);
+    lab::push(&[
+        &format!("{MIRROR2}/q/tag:1"),
+        &format!("{MIRROR2}/q/arch:1"),
+    ]);
     sh(&format!(
         r#"export SSL_CERT_FILE=$LAB_DIR/ca.crt CURL_CA_BUNDLE=$LAB_DIR/ca.crt
         IMAGE_ARCH=arm64 tests/lab/cluster push {MIRROR}/q/arch:arm64
@@ -63,15 +84,27 @@ fn a_mirror_without_the_tag_or_the_architecture_is_passed_over_for_good() {
             manifests: [{{mediaType, $digest, $size, platform: {{os: "linux", architecture: "arm64"}}}}]}}' $LAB_DIR/child.json |
           curl -fsS -X PUT -H 'Content-Type: application/vnd.oci.image.index.v1+json' --data-binary @- https://{MIRROR}/v2/q/arch/manifests/1"#
     ));
-    let cases = [("tag", "apply", "(missing)"), ("arch", "apply --server-side", "(wrong-architecture)")];
+    let cases = [
+        ("tag", "apply", "(missing)"),
+        ("arch", "apply --server-side", "(wrong-architecture)"),
+    ];
     for (name, apply, cause) in cases {
         let written = pod(name, &[&format!("quay.io/{name}:1")]);
         namespace.send(apply, &written).ok();
-        within(10, "it runs from the second mirror", || namespace.runs_from(name, &format!("{MIRROR2}/q/{name}:1")));
+        within(10, "it runs from the second mirror", || {
+            namespace.runs_from(name, &format!("{MIRROR2}/q/{name}:1"))
+        });
         let spec = namespace.pod(name)["spec"].take();
         namespace.send(apply, &written).ok();
         assert_eq!(namespace.pod(name)["spec"], spec);
-        assert_eq!(namespace.events("ImageMoved").iter().filter(|message| message.contains(cause)).count(), 1);
+        assert_eq!(
+            namespace
+                .events("ImageMoved")
+                .iter()
+                .filter(|message| message.contains(cause))
+                .count(),
+            1
+        );
     }
 }
 
@@ -81,17 +114,31 @@ fn every_candidate_is_tried_and_the_fallback_holds_through_a_second_pass() {
     install::plain();
     let original = format!("{MIRROR2}/upstream/app:1");
     lab::push(&[&original]);
-    install::set_rules(&format!("rules: [{{from: {MIRROR2}/upstream, to: [{MIRROR}/a, {MIRROR}/b], fallback: true}}]"));
+    install::set_rules(&format!(
+        "rules: [{{from: {MIRROR2}/upstream, to: [{MIRROR}/a, {MIRROR}/b], fallback: true}}]"
+    ));
     let _second = second_webhook();
     let namespace = Namespace::new("fallback", Some("rewrite"));
     eventually("the second webhook", || {
-        namespace.create(&pod("p", &["a"]), "dryRun=All").unwrap()["metadata"]["labels"]["second"].is_string()
+        namespace.create(&pod("p", &["a"]), "dryRun=All").unwrap()["metadata"]["labels"]["second"]
+            .is_string()
     });
 
-    let (rewrites, skips) = (install::total("rewrites_total"), install::total("skips_total"));
+    let (rewrites, skips) = (
+        install::total("rewrites_total"),
+        install::total("skips_total"),
+    );
     namespace.apply(&pod("p", &[&original]));
-    within(25, "it runs from the third candidate", || namespace.runs_from("p", &original));
-    assert_eq!((install::total("rewrites_total"), install::total("skips_total")), (rewrites + 1.0, skips));
+    within(25, "it runs from the third candidate", || {
+        namespace.runs_from("p", &original)
+    });
+    assert_eq!(
+        (
+            install::total("rewrites_total"),
+            install::total("skips_total")
+        ),
+        (rewrites + 1.0, skips)
+    );
     for prefix in ["a", "b"] {
         assert!(
             namespace
@@ -108,13 +155,15 @@ fn every_candidate_is_tried_and_the_fallback_holds_through_a_second_pass() {
 fn second_webhook() -> [Cleanup; 2] {
     let server = lab::fakes(&["webhook 8443"]);
     let mut webhook = lab::get(WEBHOOKS[0])["webhooks"][0].take();
-    webhook["clientConfig"] =
-        json!({"url": format!("https://{NODE_IP}:8443/"), "caBundle": sh("base64 -w0 $LAB_DIR/ca.crt")});
+    webhook["clientConfig"] = json!({"url": format!("https://{NODE_IP}:8443/"), "caBundle": sh("base64 -w0 $LAB_DIR/ca.crt")});
     webhook["name"] = json!("second.example.com");
     let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
         "metadata": {"name": "second"}, "webhooks": [webhook]});
     run_with("kubectl create -f -", configuration.to_string()).ok();
-    [Cleanup("kubectl delete mutatingwebhookconfiguration second".into()), server]
+    [
+        Cleanup("kubectl delete mutatingwebhookconfiguration second".into()),
+        server,
+    ]
 }
 
 #[test]
@@ -128,15 +177,21 @@ fn new_pods_avoid_a_mirror_that_refuses_hangs_or_fails() {
         "rules: [{{from: quay.io, to: [{MIRROR}/q, {MIRROR2}/q]}}, {{from: gcr.io, to: [{failing}, {plain_http}, {PRIVATE}]}}]"
     ));
     await_probes(failing, false);
-    [plain_http, PRIVATE, MIRROR].iter().for_each(|host| await_probes(host, true));
+    [plain_http, PRIVATE, MIRROR]
+        .iter()
+        .for_each(|host| await_probes(host, true));
     assert_eq!(namespace.image_for("gcr.io/a"), format!("{plain_http}/a"));
 
     for spoil in [Outage::stop, Outage::hang] {
         let outage = spoil("mirror");
         await_probes(MIRROR, false);
         let seconds_before = install::total("admission_duration_seconds_sum");
-        (0..20).for_each(|_| assert_eq!(namespace.image_for("quay.io/a"), format!("{MIRROR2}/q/a")));
-        println!("    20 reviews took {:.4} s", install::total("admission_duration_seconds_sum") - seconds_before);
+        (0..20)
+            .for_each(|_| assert_eq!(namespace.image_for("quay.io/a"), format!("{MIRROR2}/q/a")));
+        println!(
+            "    20 reviews took {:.4} s",
+            install::total("admission_duration_seconds_sum") - seconds_before
+        );
         drop(outage);
         await_probes(MIRROR, true);
         assert_eq!(namespace.image_for("quay.io/a"), format!("{MIRROR}/q/a"));
@@ -150,28 +205,48 @@ fn with_no_source_it_parks_quietly_until_a_mirror_returns() {
     let namespace = Namespace::new("parked", Some("rewrite"));
     // Nothing listens on the first mirror's port.
     let (first, second) = ("mirror2.test:5999/q/back:1", format!("{MIRROR2}/q/back:1"));
-    install::set_rules(&format!("rules: [{{from: quay.io, to: [mirror2.test:5999/q, {MIRROR2}/q]}}]"));
+    install::set_rules(&format!(
+        "rules: [{{from: quay.io, to: [mirror2.test:5999/q, {MIRROR2}/q]}}]"
+    ));
     lab::push(&[&second]);
     let outage = Outage::stop("mirror2");
     await_probes(MIRROR2, false);
     namespace.apply(&pod("p", &["quay.io/back:1"]));
-    eventually("it to park", || !namespace.events("AllSourcesFailed").is_empty());
+    eventually("it to park", || {
+        !namespace.events("AllSourcesFailed").is_empty()
+    });
     eventually("the gauge", || install::all_report("stuck_containers", 1.0));
     assert_eq!(image(&namespace.pod("p")), first);
-    assert_eq!(namespace.pod("p")["metadata"]["annotations"][FAILED], json!({"c0": [first, second]}).to_string());
+    assert_eq!(
+        namespace.pod("p")["metadata"]["annotations"][FAILED],
+        json!({"c0": [first, second]}).to_string()
+    );
 
     // A write of any kind, even one that changes nothing, is a review.
     let reviews = || install::total("admission_duration_seconds_count");
     let (before, since) = (reviews(), Instant::now());
-    eventually("a quiet spell longer than the kubelet's sync period", || {
-        assert_eq!(reviews(), before);
-        since.elapsed().as_secs() >= 16
-    });
-    assert_eq!((namespace.events("ImageMoved").len(), namespace.events("AllSourcesFailed").len()), (2, 1));
+    eventually(
+        "a quiet spell longer than the kubelet's sync period",
+        || {
+            assert_eq!(reviews(), before);
+            since.elapsed().as_secs() >= 16
+        },
+    );
+    assert_eq!(
+        (
+            namespace.events("ImageMoved").len(),
+            namespace.events("AllSourcesFailed").len()
+        ),
+        (2, 1)
+    );
 
     drop(outage);
-    within(30, "it runs from the mirror that came back", || namespace.runs_from("p", &second));
-    eventually("the gauge to clear", || install::all_report("stuck_containers", 0.0));
+    within(30, "it runs from the mirror that came back", || {
+        namespace.runs_from("p", &second)
+    });
+    eventually("the gauge to clear", || {
+        install::all_report("stuck_containers", 0.0)
+    });
 }
 
 #[test]
@@ -179,8 +254,13 @@ fn with_no_source_it_parks_quietly_until_a_mirror_returns() {
 fn a_write_that_the_webhook_missed_is_sent_again_and_restarts_nothing() {
     install::plain();
     let namespace = Namespace::new("missed", None);
-    install::set_rules(&format!("rules: [{{from: [quay.io, {MIRROR2}/slow], to: {MIRROR}/q}}]"));
-    let (slow, moved) = (format!("{MIRROR2}/slow/late:1"), format!("{MIRROR}/q/late:1"));
+    install::set_rules(&format!(
+        "rules: [{{from: [quay.io, {MIRROR2}/slow], to: {MIRROR}/q}}]"
+    ));
+    let (slow, moved) = (
+        format!("{MIRROR2}/slow/late:1"),
+        format!("{MIRROR}/q/late:1"),
+    );
     lab::push(&[&moved]);
     let route = |port: u16| {
         format!(
@@ -192,13 +272,21 @@ fn a_write_that_the_webhook_missed_is_sent_again_and_restarts_nothing() {
     namespace.apply(&pod("stuck", &["quay.io/late:1"]));
     namespace.apply(&pod("recovers", &[&slow]));
     namespace.label("rewrite");
-    eventually("both writes to land", || namespace.has(2, |pod| pod["metadata"]["annotations"][FAILED].is_string()));
+    eventually("both writes to land", || {
+        namespace.has(2, |pod| pod["metadata"]["annotations"][FAILED].is_string())
+    });
     lab::push(&[&slow]);
-    eventually("one to recover by itself", || namespace.runs_from("recovers", &slow));
-    eventually("the other to be reported", || !namespace.events("HealDelayed").is_empty());
+    eventually("one to recover by itself", || {
+        namespace.runs_from("recovers", &slow)
+    });
+    eventually("the other to be reported", || {
+        !namespace.events("HealDelayed").is_empty()
+    });
 
     drop(outage);
-    eventually("the other to be healed", || namespace.runs_from("stuck", &moved));
+    eventually("the other to be healed", || {
+        namespace.runs_from("stuck", &moved)
+    });
     namespace.kubectl("label pod recovers team=a").ok();
     assert!(namespace.runs_from("recovers", &slow));
 }
@@ -223,9 +311,15 @@ fn a_refused_move_is_one_event_and_counts_as_stuck() {
 fn a_private_mirrors_secret_is_copied_rotated_and_withdrawn() {
     let system = Namespace("kube-system");
     let login = |namespace: &Namespace, password: &str| {
-        let flags = format!("--docker-server={PRIVATE} --docker-username=puller --docker-password={password}");
+        let flags = format!(
+            "--docker-server={PRIVATE} --docker-username=puller --docker-password={password}"
+        );
         namespace.apply(
-            &namespace.kubectl(&format!("create secret docker-registry login {flags} --dry-run=client -o json")).json(),
+            &namespace
+                .kubectl(&format!(
+                    "create secret docker-registry login {flags} --dry-run=client -o json"
+                ))
+                .json(),
         );
     };
     let data = |namespace: &Namespace| namespace.get("secrets/login")["data"].take();
@@ -237,31 +331,52 @@ fn a_private_mirrors_secret_is_copied_rotated_and_withdrawn() {
     ));
     lab::push(&[&format!("{PRIVATE}/q/app:1")]);
 
-    let (namespace, owner) = (Namespace::new("private", None), Namespace::new("has-its-own", None));
+    let (namespace, owner) = (
+        Namespace::new("private", None),
+        Namespace::new("has-its-own", None),
+    );
     login(&owner, "mine");
     let own = owner.get("secrets/login");
     namespace.apply(&pod("older", &["quay.io/app:1"]));
     assert_eq!(data(&namespace), Value::Null);
-    [&owner, &namespace].iter().for_each(|namespace| namespace.label("rewrite"));
+    [&owner, &namespace]
+        .iter()
+        .for_each(|namespace| namespace.label("rewrite"));
     within(2, "the copy", || data(&namespace) == data(&system));
     login(&system, "open-sesame");
     within(2, "the rotation", || data(&namespace) == data(&system));
     namespace.apply(&pod("new", &["quay.io/app:1"]));
-    eventually("the new Pod to run", || namespace.runs_from("new", &format!("{PRIVATE}/q/app:1")));
+    eventually("the new Pod to run", || {
+        namespace.runs_from("new", &format!("{PRIVATE}/q/app:1"))
+    });
     eventually(
         "the older Pod to be told",
         || matches!(&namespace.events("CannotHeal")[..], [message] if message.contains("pull Secret login")),
     );
 
-    [&owner, &namespace].iter().for_each(|namespace| namespace.label("skip"));
+    [&owner, &namespace]
+        .iter()
+        .for_each(|namespace| namespace.label("skip"));
     eventually("the withdrawal", || data(&namespace).is_null());
     assert_eq!(owner.get("secrets/login"), own);
     let may = |what: &str| {
-        owner.kubectl(&format!("auth can-i {what} --as=system:serviceaccount:kube-system:mirrorhook")).code == 0
+        owner
+            .kubectl(&format!(
+                "auth can-i {what} --as=system:serviceaccount:kube-system:mirrorhook"
+            ))
+            .code
+            == 0
     };
-    assert!(may("patch secret/login") && !may("get secret/other") && !may("list secrets") && !may("create secrets"));
+    assert!(
+        may("patch secret/login")
+            && !may("get secret/other")
+            && !may("list secrets")
+            && !may("create secrets")
+    );
 
     // What the copier sends when it has not yet seen that a Secret exists.
     let blind = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login", "resourceVersion": "1", "labels": {"a": "b"}}});
-    owner.send("apply --server-side", &blind).fails(1, "has been modified");
+    owner
+        .send("apply --server-side", &blind)
+        .fails(1, "has been modified");
 }

@@ -20,7 +20,10 @@ pub fn push_our_image() {
     static PUSHED: Once = Once::new();
     PUSHED.call_once(|| {
         let image = format!("{REPOSITORY}:{}", env!("CARGO_PKG_VERSION"));
-        match std::env::var("MIRRORHOOK_IMAGE").unwrap_or_default().as_str() {
+        match std::env::var("MIRRORHOOK_IMAGE")
+            .unwrap_or_default()
+            .as_str()
+        {
             "" => sh(&format!("tests/lab/cluster push {image} {BINARY}")),
             tarball => sh(&format!("tests/lab/cluster load {tarball} {image}")),
         };
@@ -32,17 +35,25 @@ pub fn helm(command: &str, values: &Value) {
     lab::folder();
     push_our_image();
     *VALUES.lock().unwrap() = None;
-    let force = if sh("helm version --short").starts_with("v4") && !command.starts_with("uninstall") {
+    let force = if sh("helm version --short").starts_with("v4") && !command.starts_with("uninstall")
+    {
         "--force-conflicts"
     } else {
         ""
     };
-    run_with(&format!("helm -n kube-system {command} {force}"), values.to_string()).ok();
+    run_with(
+        &format!("helm -n kube-system {command} {force}"),
+        values.to_string(),
+    )
+    .ok();
 }
 
 pub fn upgrade(mut values: Value) {
     json_patch::merge(&mut values, &json!({"mirror": MIRROR}));
-    helm("upgrade --install mirrorhook charts/mirrorhook --reset-values -f -", &values);
+    helm(
+        "upgrade --install mirrorhook charts/mirrorhook --reset-values -f -",
+        &values,
+    );
 }
 
 /// With `mirror` set and these values, and with every replica up to date.
@@ -72,22 +83,34 @@ pub fn pods() -> Vec<Value> {
 pub fn lives() -> Vec<(Value, Value)> {
     pods()
         .iter()
-        .map(|pod| (pod["metadata"]["uid"].clone(), pod["status"]["containerStatuses"][0]["restartCount"].clone()))
+        .map(|pod| {
+            (
+                pod["metadata"]["uid"].clone(),
+                pod["status"]["containerStatuses"][0]["restartCount"].clone(),
+            )
+        })
         .collect()
 }
 
 pub fn await_rollout() {
     sh("kubectl -n kube-system rollout status deployment/mirrorhook --timeout=120s");
-    eventually("the old replicas to end", || pods().iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()));
+    eventually("the old replicas to end", || {
+        pods()
+            .iter()
+            .all(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+    });
     // A refusal of invalid rules can only come from us, so the whole path works.
-    let invalid =
-        "kubectl -n kube-system patch configmap mirrorhook --dry-run=server -p '{\"data\": {\"rules.yaml\": \"[\"}}'";
-    eventually("the API server to reach us", || run(invalid).stderr.contains("denied the request"));
+    let invalid = "kubectl -n kube-system patch configmap mirrorhook --dry-run=server -p '{\"data\": {\"rules.yaml\": \"[\"}}'";
+    eventually("the API server to reach us", || {
+        run(invalid).stderr.contains("denied the request")
+    });
 }
 
 pub fn scale(replicas: usize) {
     *VALUES.lock().unwrap() = None;
-    sh(&format!("kubectl -n kube-system scale deployment/mirrorhook --replicas={replicas}"));
+    sh(&format!(
+        "kubectl -n kube-system scale deployment/mirrorhook --replicas={replicas}"
+    ));
     eventually("the number of replicas", || pods().len() == replicas);
 }
 
@@ -101,11 +124,16 @@ pub fn admin_page(pod: &Value, page: &str) -> Result<String, String> {
 
 /// Over all replicas.
 pub fn total(series: &str) -> f64 {
-    pods().iter().filter_map(|pod| metric(&admin_page(pod, "metrics").unwrap(), series)).sum()
+    pods()
+        .iter()
+        .filter_map(|pod| metric(&admin_page(pod, "metrics").unwrap(), series))
+        .sum()
 }
 
 pub fn all_report(series: &str, value: f64) -> bool {
-    let reports = |pod: &Value| admin_page(pod, "metrics").is_ok_and(|scrape| metric(&scrape, series) == Some(value));
+    let reports = |pod: &Value| {
+        admin_page(pod, "metrics").is_ok_and(|scrape| metric(&scrape, series) == Some(value))
+    };
     let pods = pods();
     !pods.is_empty() && pods.iter().all(reports)
 }
@@ -118,7 +146,10 @@ pub fn edit_rules(rules: &str) -> Run {
 }
 
 pub fn has_rules(rules: &str) -> impl Fn() -> bool {
-    let series = format!("rules_info{{hash={}}}", run_with("mirrorhook check -o json -", rules).json()["hash"]);
+    let series = format!(
+        "rules_info{{hash={}}}",
+        run_with("mirrorhook check -o json -", rules).json()["hash"]
+    );
     move || all_report(&series, 1.0)
 }
 

@@ -16,8 +16,12 @@ pub const NODE_IP: &str = "10.42.0.1";
 
 /// These tests change a cluster at will, so they refuse to run on any other.
 pub fn folder() -> String {
-    let folder = std::env::var("LAB_DIR").expect("the cluster tests only run inside the lab: make test-cluster");
-    assert_eq!(std::env::var("KUBECONFIG").unwrap(), format!("{folder}/kubeconfig"));
+    let folder = std::env::var("LAB_DIR")
+        .expect("the cluster tests only run inside the lab: make test-cluster");
+    assert_eq!(
+        std::env::var("KUBECONFIG").unwrap(),
+        format!("{folder}/kubeconfig")
+    );
     folder
 }
 
@@ -27,17 +31,29 @@ pub fn file(name: &str) -> Vec<u8> {
 
 static CLIENT: LazyLock<Client> = LazyLock::new(|| {
     let identity = Identity::from_pem(&[file("tls.crt"), file("tls.key")].concat()).unwrap();
-    http_client().tls_certs_only([Certificate::from_pem(&file("ca.crt")).unwrap()]).identity(identity).build().unwrap()
+    http_client()
+        .tls_certs_only([Certificate::from_pem(&file("ca.crt")).unwrap()])
+        .identity(identity)
+        .build()
+        .unwrap()
 });
 
 /// Quicker than kubectl, for polling and for load.
 pub fn request(method: Method, path: &str, body: &Value) -> Result<String, String> {
-    let request =
-        CLIENT.request(method, format!("https://{NODE_IP}:6443{path}")).header("content-type", "application/json");
-    let request = if body.is_null() { request } else { request.body(body.to_string()) };
+    let request = CLIENT
+        .request(method, format!("https://{NODE_IP}:6443{path}"))
+        .header("content-type", "application/json");
+    let request = if body.is_null() {
+        request
+    } else {
+        request.body(body.to_string())
+    };
     let response = request.send().map_err(|error| error.to_string())?;
     let is_success = response.status().is_success();
-    response.text().map_err(|error| error.to_string()).and_then(|text| if is_success { Ok(text) } else { Err(text) })
+    response
+        .text()
+        .map_err(|error| error.to_string())
+        .and_then(|text| if is_success { Ok(text) } else { Err(text) })
 }
 
 pub fn get_text(path: &str) -> Result<String, String> {
@@ -54,11 +70,18 @@ pub fn list(path: &str) -> Vec<Value> {
 }
 
 pub fn minor_version() -> u32 {
-    get("/version")["minor"].as_str().unwrap().trim_end_matches('+').parse().unwrap()
+    get("/version")["minor"]
+        .as_str()
+        .unwrap()
+        .trim_end_matches('+')
+        .parse()
+        .unwrap()
 }
 
 pub fn push(images: &[&str]) {
-    images.iter().for_each(|image| drop(sh(&format!("tests/lab/cluster push {image}"))));
+    images
+        .iter()
+        .for_each(|image| drop(sh(&format!("tests/lab/cluster push {image}"))));
 }
 
 pub fn signal(part: &str, signal: &str) {
@@ -85,7 +108,9 @@ impl Drop for Outage {
         sh(&format!("tests/lab/cluster restart {}", self.0));
         signal(self.0, "CONT");
         let answers = |host| CLIENT.get(format!("https://{host}/v2/")).send().is_ok();
-        eventually(self.0, || get_text("/readyz").is_ok() && answers(MIRROR) && answers(MIRROR2));
+        eventually(self.0, || {
+            get_text("/readyz").is_ok() && answers(MIRROR) && answers(MIRROR2)
+        });
     }
 }
 
@@ -101,11 +126,17 @@ impl Drop for Cleanup {
 /// Starts servers from `fakes.py`, each given as "ROLE PORT".
 pub fn fakes(servers: &[&str]) -> Cleanup {
     let start = |server: &&str| {
-        let pid = sh(&format!("python3 tests/cluster/fakes.py {server} >/dev/null 2>&1 & echo $!"));
+        let pid = sh(&format!(
+            "python3 tests/cluster/fakes.py {server} >/dev/null 2>&1 & echo $!"
+        ));
         eventually(server, || {
-            std::net::TcpStream::connect(format!("{NODE_IP}:{}", server.split_once(' ').unwrap().1)).is_ok()
+            std::net::TcpStream::connect(format!("{NODE_IP}:{}", server.split_once(' ').unwrap().1))
+                .is_ok()
         });
         pid
     };
-    Cleanup(format!("kill {}", servers.iter().map(start).collect::<Vec<_>>().join(" ")))
+    Cleanup(format!(
+        "kill {}",
+        servers.iter().map(start).collect::<Vec<_>>().join(" ")
+    ))
 }

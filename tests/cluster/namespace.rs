@@ -12,8 +12,10 @@ pub const FAILED: &str = "mirrorhook.io/failed-images";
 pub struct Namespace(pub &'static str);
 
 pub fn spec(images: &[&str]) -> Value {
-    let containers =
-        images.iter().enumerate().map(|(index, image)| json!({"name": format!("c{index}"), "image": image}));
+    let containers = images
+        .iter()
+        .enumerate()
+        .map(|(index, image)| json!({"name": format!("c{index}"), "image": image}));
     json!({"containers": containers.collect::<Value>(), "terminationGracePeriodSeconds": 1})
 }
 
@@ -32,13 +34,18 @@ pub fn workload(kind: &str, spec: Value) -> Value {
     let labels = json!({"test": name});
     let object = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": labels},
         "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}});
-    let as_job =
-        json!({"apiVersion": "batch/v1", "spec": {"selector": null, "template": {"spec": {"restartPolicy": "Never"}}}});
-    if is_job { merged(object, as_job) } else { object }
+    let as_job = json!({"apiVersion": "batch/v1", "spec": {"selector": null, "template": {"spec": {"restartPolicy": "Never"}}}});
+    if is_job {
+        merged(object, as_job)
+    } else {
+        object
+    }
 }
 
 pub fn image(pod: &Value) -> &str {
-    pod["spec"]["containers"][0]["image"].as_str().unwrap_or_default()
+    pod["spec"]["containers"][0]["image"]
+        .as_str()
+        .unwrap_or_default()
 }
 
 pub fn is_running(pod: &Value) -> bool {
@@ -56,15 +63,24 @@ pub fn is_stuck(pod: &Value) -> bool {
 impl Namespace {
     pub fn new(name: &'static str, mode: Option<&str>) -> Self {
         let labels = mode.map(|mode| json!({"mirrorhook.io/mode": mode}));
-        lab::request(Method::POST, "/api/v1/namespaces", &json!({"metadata": {"name": name, "labels": labels}}))
-            .unwrap();
+        lab::request(
+            Method::POST,
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": name, "labels": labels}}),
+        )
+        .unwrap();
         let namespace = Self(name);
-        eventually("the default ServiceAccount", || namespace.get("serviceaccounts/default").is_object());
+        eventually("the default ServiceAccount", || {
+            namespace.get("serviceaccounts/default").is_object()
+        });
         namespace
     }
 
     pub fn label(&self, mode: &str) {
-        sh(&format!("kubectl label --overwrite namespace {} mirrorhook.io/mode={mode}", self.0));
+        sh(&format!(
+            "kubectl label --overwrite namespace {} mirrorhook.io/mode={mode}",
+            self.0
+        ));
     }
 
     pub fn kubectl(&self, arguments: &str) -> Run {
@@ -72,7 +88,10 @@ impl Namespace {
     }
 
     pub fn send(&self, verb: &str, object: &Value) -> Run {
-        run_with(&format!("kubectl -n {} {verb} -f -", self.0), object.to_string())
+        run_with(
+            &format!("kubectl -n {} {verb} -f -", self.0),
+            object.to_string(),
+        )
     }
 
     pub fn apply(&self, object: &Value) {
@@ -80,13 +99,22 @@ impl Namespace {
     }
 
     pub fn create(&self, pod: &Value, query: &str) -> Result<Value, String> {
-        let created = lab::request(Method::POST, &format!("/api/v1/namespaces/{}/pods?{query}", self.0), pod);
+        let created = lab::request(
+            Method::POST,
+            &format!("/api/v1/namespaces/{}/pods?{query}", self.0),
+            pod,
+        );
         created.map(|text| serde_json::from_str(&text).unwrap())
     }
 
     /// The image that a new Pod would get.
     pub fn image_for(&self, written: &str) -> String {
-        image(&self.create(&pod("dry-run", &[written]), "dryRun=All").unwrap()).to_owned()
+        image(
+            &self
+                .create(&pod("dry-run", &[written]), "dryRun=All")
+                .unwrap(),
+        )
+        .to_owned()
     }
 
     pub fn get(&self, path: &str) -> Value {
@@ -98,7 +126,10 @@ impl Namespace {
     }
 
     pub fn pods(&self) -> Vec<Value> {
-        lab::list(&format!("/api/v1/namespaces/{}/pods?labelSelector=test", self.0))
+        lab::list(&format!(
+            "/api/v1/namespaces/{}/pods?labelSelector=test",
+            self.0
+        ))
     }
 
     pub fn has(&self, count: usize, state: fn(&Value) -> bool) -> bool {
@@ -111,8 +142,14 @@ impl Namespace {
     }
 
     pub fn events(&self, reason: &str) -> Vec<String> {
-        let events = lab::list(&format!("/api/v1/namespaces/{}/events?fieldSelector=reason={reason}", self.0));
-        events.iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
+        let events = lab::list(&format!(
+            "/api/v1/namespaces/{}/events?fieldSelector=reason={reason}",
+            self.0
+        ));
+        events
+            .iter()
+            .map(|event| event["message"].as_str().unwrap().to_owned())
+            .collect()
     }
 }
 
@@ -120,10 +157,16 @@ impl Drop for Namespace {
     fn drop(&mut self) {
         if std::thread::panicking() {
             println!("{}", self.kubectl("get pods,events | tail -40").stdout);
-            println!("{}", run("kubectl -n kube-system logs -l app.kubernetes.io/name=mirrorhook --tail=25").stdout);
+            println!(
+                "{}",
+                run("kubectl -n kube-system logs -l app.kubernetes.io/name=mirrorhook --tail=25")
+                    .stdout
+            );
         }
         // Stuck Pods that lingered would count in the next test's gauges.
-        self.kubectl("delete deployments,daemonsets,statefulsets,jobs,pods -l test --force --wait=false");
+        self.kubectl(
+            "delete deployments,daemonsets,statefulsets,jobs,pods -l test --force --wait=false",
+        );
         match self.0 {
             "kube-system" => run("kubectl label namespace kube-system mirrorhook.io/mode-"),
             name => run(&format!("kubectl delete namespace {name} --wait=false")),

@@ -30,7 +30,10 @@ impl Run {
     /// It must fail with this status, and say this.
     #[track_caller]
     pub fn fails(self, code: i32, saying: &str) -> Self {
-        assert!(self.code == code && self.stderr.contains(saying), "expected {code} and {saying:?}: {self:#?}");
+        assert!(
+            self.code == code && self.stderr.contains(saying),
+            "expected {code} and {saying:?}: {self:#?}"
+        );
         self
     }
 }
@@ -40,7 +43,10 @@ pub fn run_with(script: &str, input: impl AsRef<[u8]>) -> Run {
     let folder = std::path::Path::new(BINARY).parent().unwrap().display();
     let mut child = Command::new("bash")
         .args(["-euo", "pipefail", "-c", script])
-        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+        .env(
+            "PATH",
+            format!("{folder}:{}", std::env::var("PATH").unwrap()),
+        )
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -50,7 +56,11 @@ pub fn run_with(script: &str, input: impl AsRef<[u8]>) -> Run {
     std::thread::spawn(move || stdin.write_all(&input));
     let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Run { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Run {
+        code: output.status.code().unwrap_or(-1),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }
 
 pub fn run(script: &str) -> Run {
@@ -66,7 +76,10 @@ pub fn sh(script: &str) -> String {
 fn wait(what: &str, limit: Duration, mut holds: impl FnMut() -> bool) -> Duration {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < limit, "after {limit:?}, still waiting for: {what}");
+        assert!(
+            started.elapsed() < limit,
+            "after {limit:?}, still waiting for: {what}"
+        );
         std::thread::sleep(Duration::from_millis(100));
     }
     started.elapsed()
@@ -87,9 +100,13 @@ pub fn within(seconds: u64, what: &str, holds: impl FnMut() -> bool) {
 
 /// The sum of the series whose text starts with `mirrorhook_` and then `series`, if there are any.
 pub fn metric(scrape: &str, series: &str) -> Option<f64> {
-    let lines =
-        scrape.lines().filter(|line| line.strip_prefix("mirrorhook_").is_some_and(|rest| rest.starts_with(series)));
-    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).reduce(|a, b| a + b)
+    let lines = scrape.lines().filter(|line| {
+        line.strip_prefix("mirrorhook_")
+            .is_some_and(|rest| rest.starts_with(series))
+    });
+    lines
+        .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap())
+        .reduce(|a, b| a + b)
 }
 
 pub fn http_client() -> reqwest::blocking::ClientBuilder {

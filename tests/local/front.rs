@@ -24,12 +24,19 @@ pub struct Reply {
 }
 
 pub fn reply(status: u16, header: &str, value: &str) -> Reply {
-    Reply { status, headers: vec![(header.into(), value.into())], ..Reply::default() }
+    Reply {
+        status,
+        headers: vec![(header.into(), value.into())],
+        ..Reply::default()
+    }
 }
 
 impl Request {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| &**value)
+        self.headers
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| &**value)
     }
 
     pub fn is(&self, method: &str, part_of_target: &str) -> bool {
@@ -51,8 +58,15 @@ impl Request {
             .headers()
             .iter()
             .filter(|(name, _)| !["content-length", "transfer-encoding"].contains(&name.as_str()));
-        let headers = headers.map(|(name, value)| (name.to_string(), value.to_str().unwrap().into())).collect();
-        Reply { status: response.status().into(), headers, body: response.bytes().unwrap().into(), stalls: false }
+        let headers = headers
+            .map(|(name, value)| (name.to_string(), value.to_str().unwrap().into()))
+            .collect();
+        Reply {
+            status: response.status().into(),
+            headers,
+            body: response.bytes().unwrap().into(),
+            stalls: false,
+        }
     }
 }
 
@@ -64,7 +78,10 @@ pub struct Front {
 impl Front {
     pub fn start(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let front = Self { host: listener.local_addr().unwrap().to_string(), seen: Arc::default() };
+        let front = Self {
+            host: listener.local_addr().unwrap().to_string(),
+            seen: Arc::default(),
+        };
         let (seen, answer) = (front.seen.clone(), Arc::new(answer));
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -87,9 +104,15 @@ impl Front {
 
 fn serve(mut stream: TcpStream, answer: impl Fn(&Request) -> Reply) -> std::io::Result<()> {
     let mut reader = BufReader::new(stream.try_clone()?);
-    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let Some([method, target, _]) =
-        head.first().and_then(|line| <[&str; 3]>::try_from(line.split(' ').collect::<Vec<_>>()).ok())
+    let head: Vec<String> = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let Some([method, target, _]) = head
+        .first()
+        .and_then(|line| <[&str; 3]>::try_from(line.split(' ').collect::<Vec<_>>()).ok())
     else {
         return Ok(());
     };
@@ -98,13 +121,39 @@ fn serve(mut stream: TcpStream, answer: impl Fn(&Request) -> Reply) -> std::io::
         .filter_map(|line| line.split_once(": "))
         .map(|(name, value)| (name.to_lowercase(), value.into()))
         .collect();
-    let mut request = Request { method: method.into(), target: target.into(), headers, body: Vec::new() };
-    request.body = vec![0; request.header("content-length").map_or(0, |length| length.parse().unwrap())];
+    let mut request = Request {
+        method: method.into(),
+        target: target.into(),
+        headers,
+        body: Vec::new(),
+    };
+    request.body = vec![
+        0;
+        request
+            .header("content-length")
+            .map_or(0, |length| length.parse().unwrap())
+    ];
     reader.read_exact(&mut request.body)?;
 
-    let Reply { status, headers, body, stalls } = answer(&request);
-    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len())?;
+    let Reply {
+        status,
+        headers,
+        body,
+        stalls,
+    } = answer(&request);
+    let headers: String = headers
+        .iter()
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .collect();
+    write!(
+        stream,
+        "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n",
+        body.len()
+    )?;
     stream.write_all(&body[..body.len() / if stalls { 2 } else { 1 }])?;
-    if stalls { reader.read(&mut [0]).map(drop) } else { Ok(()) }
+    if stalls {
+        reader.read(&mut [0]).map(drop)
+    } else {
+        Ok(())
+    }
 }

@@ -27,8 +27,21 @@ fn padded(length: usize) -> String {
 fn bodies_that_are_no_review_get_400() {
     let server = Server::start("mirror: m.test");
     let deep = "[".repeat(100_000);
-    for route in ["/mutate", "/audit", "/enforce", "/validate", "/validate-rules"] {
-        for body in [&b""[..], b"{\"request\": {\"uid\"", b"null", b"{}", b"\xFF\xFE", deep.as_bytes()] {
+    for route in [
+        "/mutate",
+        "/audit",
+        "/enforce",
+        "/validate",
+        "/validate-rules",
+    ] {
+        for body in [
+            &b""[..],
+            b"{\"request\": {\"uid\"",
+            b"null",
+            b"{}",
+            b"\xFF\xFE",
+            deep.as_bytes(),
+        ] {
             assert_eq!(server.post(route, body.to_vec()).status(), 400, "{route}");
         }
     }
@@ -42,7 +55,13 @@ fn huge_and_nameless_pods_are_rewritten() {
     large.as_object_mut().unwrap().remove("metadata");
     let admitted = server.admit(&large);
     let containers = admitted["spec"]["containers"].as_array().unwrap();
-    assert_eq!(containers.iter().filter(|c| c["image"] == "m.test/docker.io/library/nginx").count(), 1000);
+    assert_eq!(
+        containers
+            .iter()
+            .filter(|c| c["image"] == "m.test/docker.io/library/nginx")
+            .count(),
+        1000
+    );
 }
 
 #[test]
@@ -50,21 +69,40 @@ fn the_body_limit_is_exact_with_or_without_a_length() {
     let server = Server::start("");
     for (length, status) in [(MAX_BODY, 200), (MAX_BODY + 1, 413)] {
         assert_eq!(server.post("/mutate", padded(length)).status(), status);
-        assert_eq!(server.post("/mutate", reqwest::blocking::Body::new(Cursor::new(padded(length)))).status(), status);
+        assert_eq!(
+            server
+                .post(
+                    "/mutate",
+                    reqwest::blocking::Body::new(Cursor::new(padded(length)))
+                )
+                .status(),
+            status
+        );
     }
-    assert!(status_line(server.send_raw(&head(1 << 40)).unwrap()).contains("413"), "it waited for the body");
+    assert!(
+        status_line(server.send_raw(&head(1 << 40)).unwrap()).contains("413"),
+        "it waited for the body"
+    );
 }
 
 #[test]
 fn clients_that_stall_are_cut_off() {
     let server = Server::start("");
     let no_handshake = TcpStream::connect(&server.webhook).unwrap();
-    no_handshake.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    no_handshake
+        .set_read_timeout(Some(std::time::Duration::from_secs(60)))
+        .unwrap();
     let half_headers = server.send_raw(b"POST /mutate HTTP/1.1\r\nHo").unwrap();
     assert!(status_line(server.send_raw(&head(100)).unwrap()).contains("408"));
-    for mut stream in [Box::new(no_handshake) as Box<dyn Read>, Box::new(half_headers)] {
+    for mut stream in [
+        Box::new(no_handshake) as Box<dyn Read>,
+        Box::new(half_headers),
+    ] {
         let end = stream.read(&mut [0]).map_err(|error| error.kind());
-        assert!(matches!(end, Ok(0) | Err(std::io::ErrorKind::UnexpectedEof)), "{end:?}");
+        assert!(
+            matches!(end, Ok(0) | Err(std::io::ErrorKind::UnexpectedEof)),
+            "{end:?}"
+        );
     }
 }
 
@@ -72,27 +110,47 @@ fn clients_that_stall_are_cut_off() {
 fn under_a_flood_ordinary_reviews_are_answered_within_the_charts_memory_limit() {
     let values: serde_json::Value =
         serde_saphyr::from_str(include_str!("../../charts/mirrorhook/values.yaml")).unwrap();
-    let limit: f64 = values["resources"]["limits"]["memory"].as_str().unwrap().trim_end_matches("Mi").parse().unwrap();
+    let limit: f64 = values["resources"]["limits"]["memory"]
+        .as_str()
+        .unwrap()
+        .trim_end_matches("Mi")
+        .parse()
+        .unwrap();
     let server = Server::start("mirror: m.test");
     let all_but_a_byte = |length: usize| [head(length), vec![b' '; length - 1]].concat();
-    let (small, medium, large, whole) =
-        (all_but_a_byte(64 << 10), all_but_a_byte(1 << 20), all_but_a_byte(MAX_BODY), padded(MAX_BODY));
+    let (small, medium, large, whole) = (
+        all_but_a_byte(64 << 10),
+        all_but_a_byte(1 << 20),
+        all_but_a_byte(MAX_BODY),
+        padded(MAX_BODY),
+    );
     let mut tiny_containers = review(&pod(&[]));
     tiny_containers["request"]["object"]["spec"]["containers"] = json!("FILL");
-    let tiny_containers =
-        tiny_containers.to_string().replace("\"FILL\"", &format!("[{}{{}}]", "{},".repeat(2_000_000)));
+    let tiny_containers = tiny_containers
+        .to_string()
+        .replace("\"FILL\"", &format!("[{}{{}}]", "{},".repeat(2_000_000)));
     assert_eq!(server.post("/mutate", tiny_containers).status(), 200);
 
     // More connections than it takes, each holding all that it may.
-    let _held: Vec<_> =
-        [&small].repeat(600).into_iter().chain([&medium].repeat(20)).map(|bytes| server.send_raw(bytes)).collect();
-    let http2 = http_client().tls_danger_accept_invalid_certs(true).build().unwrap();
+    let _held: Vec<_> = [&small]
+        .repeat(600)
+        .into_iter()
+        .chain([&medium].repeat(20))
+        .map(|bytes| server.send_raw(bytes))
+        .collect();
+    let http2 = http_client()
+        .tls_danger_accept_invalid_certs(true)
+        .build()
+        .unwrap();
     std::thread::scope(|scope| {
-        let mut floods: Vec<_> = (0..30).map(|_| scope.spawn(|| server.send_raw(&large).ok())).collect();
+        let mut floods: Vec<_> = (0..30)
+            .map(|_| scope.spawn(|| server.send_raw(&large).ok()))
+            .collect();
         let url = || format!("https://{}/mutate", server.webhook);
         let (http2, whole) = (&http2, &whole);
-        floods
-            .extend((0..10).map(|_| scope.spawn(move || http2.post(url()).body(whole.clone()).send().ok().and(None))));
+        floods.extend((0..10).map(|_| {
+            scope.spawn(move || http2.post(url()).body(whole.clone()).send().ok().and(None))
+        }));
         eventually("the flood to end", || {
             assert_eq!(server.image_for("quay.io/a"), "m.test/quay.io/a");
             floods.iter().all(|flood| flood.is_finished())
@@ -108,5 +166,10 @@ fn under_a_flood_ordinary_reviews_are_answered_within_the_charts_memory_limit() 
 fn memory_mib(pid: u32, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
 }

@@ -31,7 +31,9 @@ pub const LOGIN: &str = "dXNlcjpzZWNyZXQ=";
 
 pub fn digest(bytes: &[u8]) -> String {
     let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
-    hash.as_ref().iter().fold("sha256:".into(), |text, byte| format!("{text}{byte:02x}"))
+    hash.as_ref()
+        .iter()
+        .fold("sha256:".into(), |text, byte| format!("{text}{byte:02x}"))
 }
 
 pub fn layer(name: &str) -> Vec<u8> {
@@ -64,15 +66,27 @@ impl Registry {
     /// Its token service grants what is asked for to [`LOGIN`] and to the refresh token `refresh`.
     pub fn with_token_auth() -> Self {
         let signer = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-        let issuer = rcgen::CertificateParams::default().self_signed(&signer).unwrap();
-        let (certificate, pem, random) =
-            (BASE64_STANDARD.encode(issuer.der()), issuer.pem(), ring::rand::SystemRandom::new());
-        let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &signer.serialize_der(), &random).unwrap();
+        let issuer = rcgen::CertificateParams::default()
+            .self_signed(&signer)
+            .unwrap();
+        let (certificate, pem, random) = (
+            BASE64_STANDARD.encode(issuer.der()),
+            issuer.pem(),
+            ring::rand::SystemRandom::new(),
+        );
+        let key = EcdsaKeyPair::from_pkcs8(
+            &ECDSA_P256_SHA256_FIXED_SIGNING,
+            &signer.serialize_der(),
+            &random,
+        )
+        .unwrap();
         let service = Front::start(move |request| {
             let query = request
                 .target
                 .split_once('?')
-                .map_or(String::from_utf8_lossy(&request.body), |(_, query)| query.into());
+                .map_or(String::from_utf8_lossy(&request.body), |(_, query)| {
+                    query.into()
+                });
             let url = reqwest::Url::parse(&format!("http://h/?{query}")).unwrap();
             let is_known = request.header("authorization") == Some(&format!("Basic {LOGIN}"))
                 || url.query_pairs().any(|(_, value)| value == "refresh");
@@ -81,16 +95,26 @@ impl Registry {
                 .filter(|(key, _)| is_known && key == "scope")
                 .flat_map(|(_, value)| value.split(' ').map(String::from).collect::<Vec<_>>())
                 .collect();
-            let access = scopes.iter().map(|scope| scope.split(':').collect::<Vec<_>>());
+            let access = scopes
+                .iter()
+                .map(|scope| scope.split(':').collect::<Vec<_>>());
             let access: Value = access.map(|scope| json!({"type": scope[0], "name": scope[1], "actions": scope[2].split(',').collect::<Value>()})).collect();
             let parts = [
                 json!({"alg": "ES256", "x5c": [certificate]}),
                 json!({"iss": "issuer", "aud": "registry", "exp": u32::MAX, "access": access}),
             ];
-            let signed = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-            let token =
-                format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(key.sign(&random, signed.as_bytes()).unwrap()));
-            Reply { status: 200, body: json!({"access_token": token}).to_string().into(), ..Reply::default() }
+            let signed = parts
+                .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
+                .join(".");
+            let token = format!(
+                "{signed}.{}",
+                BASE64_URL_SAFE_NO_PAD.encode(key.sign(&random, signed.as_bytes()).unwrap())
+            );
+            Reply {
+                status: 200,
+                body: json!({"access_token": token}).to_string().into(),
+                ..Reply::default()
+            }
         });
         Self::start(|folder| {
             std::fs::write(format!("{folder}/issuer.crt"), &pem).unwrap();
@@ -111,7 +135,10 @@ impl Registry {
             .current_dir(&folder)
             .stdout(Stdio::null())
             .stderr(std::fs::File::create(&log).unwrap());
-        let client = http_client().tls_danger_accept_invalid_certs(true).build().unwrap();
+        let client = http_client()
+            .tls_danger_accept_invalid_certs(true)
+            .build()
+            .unwrap();
         let mut registry = Self {
             host: String::new(),
             process: command.spawn().expect("docker-registry: run make setup"),
@@ -132,25 +159,50 @@ impl Registry {
     }
 
     pub fn blob_file(&self, digest: &str) -> PathBuf {
-        self.folder.path().join(format!("docker/registry/v2/blobs/sha256/{}/{}/data", &digest[7..9], &digest[7..]))
+        self.folder.path().join(format!(
+            "docker/registry/v2/blobs/sha256/{}/{}/data",
+            &digest[7..9],
+            &digest[7..]
+        ))
     }
 
     /// Read from its storage, so that no login is needed.
     pub fn tag(&self, repository: &str, tag: &str) -> Option<String> {
-        let link = format!("docker/registry/v2/repositories/{repository}/_manifests/tags/{tag}/current/link");
+        let link = format!(
+            "docker/registry/v2/repositories/{repository}/_manifests/tags/{tag}/current/link"
+        );
         std::fs::read_to_string(self.folder.path().join(link)).ok()
     }
 
     fn put(&self, url: String, media_type: &str, bytes: Vec<u8>) -> Value {
-        let descriptor = json!({"mediaType": media_type, "digest": digest(&bytes), "size": bytes.len()});
-        self.client.put(url).header("content-type", media_type).body(bytes).send().unwrap().error_for_status().unwrap();
+        let descriptor =
+            json!({"mediaType": media_type, "digest": digest(&bytes), "size": bytes.len()});
+        self.client
+            .put(url)
+            .header("content-type", media_type)
+            .body(bytes)
+            .send()
+            .unwrap()
+            .error_for_status()
+            .unwrap();
         descriptor
     }
 
     fn put_blob(&self, repository: &str, media_type: &str, bytes: Vec<u8>) -> Value {
-        let begun = self.client.post(format!("http://{}/v2/{repository}/blobs/uploads/", self.host)).send().unwrap();
+        let begun = self
+            .client
+            .post(format!(
+                "http://{}/v2/{repository}/blobs/uploads/",
+                self.host
+            ))
+            .send()
+            .unwrap();
         self.put(
-            format!("{}&digest={}", begun.headers()["location"].to_str().unwrap(), digest(&bytes)),
+            format!(
+                "{}&digest={}",
+                begun.headers()["location"].to_str().unwrap(),
+                digest(&bytes)
+            ),
             media_type,
             bytes,
         )
@@ -159,17 +211,28 @@ impl Registry {
     /// Oddly spaced, so that any re-encoding would change its digest.
     fn put_manifest(&self, repository: &str, tag: &str, manifest: Value) -> Value {
         let url = format!("http://{}/v2/{repository}/manifests/{tag}", self.host);
-        self.put(url, manifest["mediaType"].as_str().unwrap(), format!("{manifest:#} \n").into())
+        self.put(
+            url,
+            manifest["mediaType"].as_str().unwrap(),
+            format!("{manifest:#} \n").into(),
+        )
     }
 
     /// An index when there are several architectures. Each has a layer of its own, and the layer "base".
-    pub fn push(&self, repository: &str, tag: &str, types: MediaTypes, architectures: &[&str]) -> String {
+    pub fn push(
+        &self,
+        repository: &str,
+        tag: &str,
+        types: MediaTypes,
+        architectures: &[&str],
+    ) -> String {
         let image = |architecture: &str, tag: &str| {
             let layers = ["base".into(), format!("{repository}:{architecture}")]
                 .map(|name| self.put_blob(repository, types[3], layer(&name)));
             let platform = json!({"os": "linux", "architecture": architecture});
             let mut config = platform.clone();
-            config["rootfs"] = json!({"type": "layers", "diff_ids": [layers[0]["digest"], layers[1]["digest"]]});
+            config["rootfs"] =
+                json!({"type": "layers", "diff_ids": [layers[0]["digest"], layers[1]["digest"]]});
             let config = self.put_blob(repository, types[2], config.to_string().into());
             let mut descriptor = self.put_manifest(
                 repository,
@@ -182,7 +245,10 @@ impl Registry {
         let root = match architectures {
             [only] => image(only, tag),
             several => {
-                let manifests: Value = several.iter().map(|architecture| image(architecture, architecture)).collect();
+                let manifests: Value = several
+                    .iter()
+                    .map(|architecture| image(architecture, architecture))
+                    .collect();
                 self.put_manifest(
                     repository,
                     tag,

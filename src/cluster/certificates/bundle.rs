@@ -39,12 +39,18 @@ pub struct Service {
 
 impl Webhook {
     pub fn trusted(&self) -> Vec<Certificate> {
-        self.client_config.ca_bundle.as_ref().map(|bundle| Certificate::parse_all(&bundle.0)).unwrap_or_default()
+        self.client_config
+            .ca_bundle
+            .as_ref()
+            .map(|bundle| Certificate::parse_all(&bundle.0))
+            .unwrap_or_default()
     }
 
     pub fn trusts(&self, authorities: &[Certificate]) -> bool {
         let trusted = self.trusted();
-        authorities.iter().all(|authority| trusted.contains(authority))
+        authorities
+            .iter()
+            .all(|authority| trusted.contains(authority))
     }
 }
 
@@ -63,14 +69,27 @@ impl WebhookConfiguration {
                 return None;
             }
             let mut bundle: Vec<&Certificate> = current.iter().collect();
-            for extra in earlier.into_iter().flat_map(|earlier| earlier.iter().chain(&trusted)) {
-                if extra.is_valid_at(now) && !bundle.contains(&extra) && bundle.len() < current.len() + MAX_EARLIER {
+            for extra in earlier
+                .into_iter()
+                .flat_map(|earlier| earlier.iter().chain(&trusted))
+            {
+                if extra.is_valid_at(now)
+                    && !bundle.contains(&extra)
+                    && bundle.len() < current.len() + MAX_EARLIER
+                {
                     bundle.push(extra);
                 }
             }
             let pem: String = bundle.into_iter().map(Certificate::to_pem).collect();
-            Some((format!("/webhooks/{index}/clientConfig/caBundle"), json!(ByteString(pem.into()))))
+            Some((
+                format!("/webhooks/{index}/clientConfig/caBundle"),
+                json!(ByteString(pem.into())),
+            ))
         };
-        self.webhooks.iter().enumerate().filter_map(correct).collect()
+        self.webhooks
+            .iter()
+            .enumerate()
+            .filter_map(correct)
+            .collect()
     }
 }

@@ -54,8 +54,14 @@ struct Keeper {
 }
 
 pub async fn keep(api: Api, settings: Settings, serving: watch::Sender<Serving>) -> Option<()> {
-    let [mutating, validating] = [Collection::mutating_webhooks(), Collection::validating_webhooks()];
-    let mut secrets = api.watch(Collection::core("secrets", &settings.namespace).named(&settings.secret), whole);
+    let [mutating, validating] = [
+        Collection::mutating_webhooks(),
+        Collection::validating_webhooks(),
+    ];
+    let mut secrets = api.watch(
+        Collection::core("secrets", &settings.namespace).named(&settings.secret),
+        whole,
+    );
     let mut mutating_changes = api.watch(mutating.clone().named(NAME), whole);
     let mut validating_changes = api.watch(validating.clone().named(NAME), whole);
     let mut keeper = Keeper {
@@ -77,7 +83,12 @@ pub async fn keep(api: Api, settings: Settings, serving: watch::Sender<Serving>)
         let problem = keeper.step().await;
         if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
             warn!(secret = keeper.settings.secret, problem, "certificate");
-            keeper.serving.send_if_modified(|serving| serving.as_mut().map_err(|why| why.clone_from(problem)).is_err());
+            keeper.serving.send_if_modified(|serving| {
+                serving
+                    .as_mut()
+                    .map_err(|why| why.clone_from(problem))
+                    .is_err()
+            });
         }
         last_problem = problem;
         let [(_, mutating), (_, validating)] = &mut keeper.configurations;
@@ -95,14 +106,20 @@ impl Keeper {
     async fn step(&mut self) -> Option<String> {
         let read = self.read_secret();
         self.serve_when_trusted();
-        let is_failure = |error: &anyhow::Error| !error.downcast_ref().is_some_and(ApiError::is_conflict);
+        let is_failure =
+            |error: &anyhow::Error| !error.downcast_ref().is_some_and(ApiError::is_conflict);
         let problem = match self.settings.lifetimes {
             Some(lifetimes) => self.renew(lifetimes).await.err().filter(is_failure),
             None => read.err(),
         };
-        let unpublished =
-            self.publish_authorities().await.err().map(|error| format!("cannot set the caBundle: {error}"));
-        problem.map(|error| format!("the Secret {}: {error:#}", self.settings.secret)).or(unpublished)
+        let unpublished = self
+            .publish_authorities()
+            .await
+            .err()
+            .map(|error| format!("cannot set the caBundle: {error}"));
+        problem
+            .map(|error| format!("the Secret {}: {error:#}", self.settings.secret))
+            .or(unpublished)
     }
 
     fn secrets(&self) -> Collection {
@@ -110,19 +127,40 @@ impl Keeper {
     }
 
     fn data(&self) -> secret::Data {
-        self.secret.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_default()
+        self.secret
+            .as_ref()
+            .and_then(|secret| secret.data.clone())
+            .unwrap_or_default()
     }
 
     fn read_secret(&mut self) -> anyhow::Result<()> {
         anyhow::ensure!(self.secret.is_some(), "it does not exist");
-        let (data, host, now) = (self.data(), service_host(&self.settings.namespace), pki::now());
+        let (data, host, now) = (
+            self.data(),
+            service_host(&self.settings.namespace),
+            pki::now(),
+        );
         let material = Material::read(&data, &host, now)?;
         // Ours must be whole; `renew` is about to replace one that is not.
-        let is_whole = material.authorities.iter().any(|authority| material.identity.leaf.is_signed_by(authority))
+        let is_whole = material
+            .authorities
+            .iter()
+            .any(|authority| material.identity.leaf.is_signed_by(authority))
             && !material.authorities.contains(&material.identity.leaf);
-        anyhow::ensure!(is_whole || self.settings.lifetimes.is_none(), "its CA did not sign its certificate");
-        if self.material.as_ref().is_none_or(|known| known.authorities != material.authorities) {
-            self.earlier_authorities = self.material.take().map(|known| known.authorities).unwrap_or_default();
+        anyhow::ensure!(
+            is_whole || self.settings.lifetimes.is_none(),
+            "its CA did not sign its certificate"
+        );
+        if self
+            .material
+            .as_ref()
+            .is_none_or(|known| known.authorities != material.authorities)
+        {
+            self.earlier_authorities = self
+                .material
+                .take()
+                .map(|known| known.authorities)
+                .unwrap_or_default();
             (self.authorities_since, self.trusted_since) = (Instant::now(), None);
         }
         self.material = Some(material);
@@ -130,16 +168,32 @@ impl Keeper {
     }
 
     fn serve_when_trusted(&mut self) {
-        let Some(Material { identity, authorities }) = &self.material else { return };
-        let mut webhooks = self.configurations.iter().flat_map(|(_, known)| known).flat_map(|known| &known.webhooks);
+        let Some(Material {
+            identity,
+            authorities,
+        }) = &self.material
+        else {
+            return;
+        };
+        let mut webhooks = self
+            .configurations
+            .iter()
+            .flat_map(|(_, known)| known)
+            .flat_map(|known| &known.webhooks);
         if !webhooks.all(|webhook| webhook.trusts(authorities)) {
             self.trusted_since = None;
             return;
         }
-        let has_settled = self.trusted_since.get_or_insert_with(Instant::now).elapsed() >= SETTLE;
+        let has_settled = self
+            .trusted_since
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            >= SETTLE;
         self.serving.send_if_modified(|serving| {
             let can_wait = |served: &Identity| !has_settled && served.leaf.is_valid_at(pki::now());
-            let stays = serving.as_ref().is_ok_and(|served| served.leaf == identity.leaf || can_wait(served));
+            let stays = serving
+                .as_ref()
+                .is_ok_and(|served| served.leaf == identity.leaf || can_wait(served));
             if !stays {
                 *serving = Ok(identity.clone());
             }
@@ -148,12 +202,28 @@ impl Keeper {
     }
 
     async fn renew(&self, lifetimes: Lifetimes) -> anyhow::Result<()> {
-        let Some(secret) = &self.secret else { return self.recreate_secret().await };
+        let Some(secret) = &self.secret else {
+            return self.recreate_secret().await;
+        };
         let host = service_host(&self.settings.namespace);
-        let Some((data, action)) = secret::renewal(&self.data(), &host, lifetimes, pki::now())? else { return Ok(()) };
-        let version = secret.metadata.resource_version.as_deref().unwrap_or_default();
-        let written =
-            self.api.set_fields(&self.secrets(), &self.settings.secret, version, [("/data".into(), json!(data))]).await;
+        let Some((data, action)) = secret::renewal(&self.data(), &host, lifetimes, pki::now())?
+        else {
+            return Ok(());
+        };
+        let version = secret
+            .metadata
+            .resource_version
+            .as_deref()
+            .unwrap_or_default();
+        let written = self
+            .api
+            .set_fields(
+                &self.secrets(),
+                &self.settings.secret,
+                version,
+                [("/data".into(), json!(data))],
+            )
+            .await;
         tokio::time::sleep(WRITE_PAUSE).await;
         written?;
         info!(secret = self.settings.secret, "{action}");
@@ -167,18 +237,27 @@ impl Keeper {
         };
         let owner = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
             "name": NAME, "uid": owner.metadata.uid});
-        let metadata = json!({"labels": {"app.kubernetes.io/name": NAME}, "ownerReferences": [owner]});
+        let metadata =
+            json!({"labels": {"app.kubernetes.io/name": NAME}, "ownerReferences": [owner]});
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
-        let created = self.api.create_named(&self.secrets(), &self.settings.secret, secret).await;
+        let created = self
+            .api
+            .create_named(&self.secrets(), &self.settings.secret, secret)
+            .await;
         tokio::time::sleep(WRITE_PAUSE).await;
         Ok(created?)
     }
 
     async fn publish_authorities(&self) -> Result<(), ApiError> {
-        let Some(material) = &self.material else { return Ok(()) };
-        let short =
-            self.settings.lifetimes.map(|lifetimes| Duration::from_secs(lifetimes.authority.unsigned_abs() / 4));
-        let is_overlapping = self.authorities_since.elapsed() < short.unwrap_or(MAX_OVERLAP).min(MAX_OVERLAP);
+        let Some(material) = &self.material else {
+            return Ok(());
+        };
+        let short = self
+            .settings
+            .lifetimes
+            .map(|lifetimes| Duration::from_secs(lifetimes.authority.unsigned_abs() / 4));
+        let is_overlapping =
+            self.authorities_since.elapsed() < short.unwrap_or(MAX_OVERLAP).min(MAX_OVERLAP);
         let earlier = is_overlapping.then_some(&*self.earlier_authorities);
         for (collection, known) in &self.configurations {
             let Some(known) = known else { continue };
@@ -187,11 +266,20 @@ impl Keeper {
                 continue;
             }
             // With a lagging watch we would take out the CA that another replica has just put in.
-            let latest: Option<Secret> = self.api.get(&self.secrets(), &self.settings.secret).await?;
+            let latest: Option<Secret> =
+                self.api.get(&self.secrets(), &self.settings.secret).await?;
             if latest.and_then(|secret| secret.data).unwrap_or_default() != self.data() {
                 return Ok(());
             }
-            let written = self.api.set_fields(collection, NAME, &known.metadata.resource_version, corrections).await;
+            let written = self
+                .api
+                .set_fields(
+                    collection,
+                    NAME,
+                    &known.metadata.resource_version,
+                    corrections,
+                )
+                .await;
             match written {
                 Err(error) if error.is_conflict() => {}
                 other => other.map(|()| info!(resource = collection.path(), "set the caBundle"))?,

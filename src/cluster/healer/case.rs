@@ -65,14 +65,19 @@ impl Case {
         let mut earlier = std::mem::take(&mut self.histories);
         let mut has_moved = false;
         for slot in pod.slots().filter(|slot| slot.place != Place::Volume) {
-            let Some(waiting) = waiting.get(slot.name) else { continue };
-            let mut history = earlier.remove(slot.name).unwrap_or_else(|| History::new(slot.image, epoch));
+            let Some(waiting) = waiting.get(slot.name) else {
+                continue;
+            };
+            let mut history = earlier
+                .remove(slot.name)
+                .unwrap_or_else(|| History::new(slot.image, epoch));
             let failures = records.failed(&slot).len();
             if std::mem::replace(&mut history.failures, failures) > failures {
                 history.start_round(epoch, now);
             }
             if history.image != slot.image {
-                (history.image, history.untried_since, history.parked_at) = (slot.image.into(), Some(now), None);
+                (history.image, history.untried_since, history.parked_at) =
+                    (slot.image.into(), Some(now), None);
                 has_moved = true;
             }
             if waiting.is_throttled() {
@@ -80,8 +85,9 @@ impl Case {
             } else if waiting.fails_to_pull(slot.image) {
                 history.untried_since.take_if(|_| !waiting.is_back_off());
                 // Before 1.32 a back-off does not repeat the error.
-                history.cause =
-                    Some(Cause::of_message(&waiting.message)).filter(|c| *c != Cause::Unknown).unwrap_or(history.cause);
+                history.cause = Some(Cause::of_message(&waiting.message))
+                    .filter(|c| *c != Cause::Unknown)
+                    .unwrap_or(history.cause);
             }
             self.histories.insert(slot.name.into(), history);
         }
@@ -91,26 +97,42 @@ impl Case {
 
     pub fn plan(&mut self, policy: Policy<'_>, epoch: Epoch, now: Instant) -> Plan {
         let (pod, mut plan) = (&self.pod, Plan::default());
-        let Some(metadata) = &pod.metadata else { return plan };
+        let Some(metadata) = &pod.metadata else {
+            return plan;
+        };
         let context = pod.context(&metadata.namespace, policy);
-        if matches!(context.exemption, Some(Reason::PodSkipped | Reason::StaticPod)) {
+        if matches!(
+            context.exemption,
+            Some(Reason::PodSkipped | Reason::StaticPod)
+        ) {
             return plan;
         }
         let records = Records::read(pod);
         let mut failed = records.failed.clone();
-        let waiting: HashMap<_, _> = pod.waiting().filter(|(_, waiting)| waiting.is_about_pulling()).collect();
+        let waiting: HashMap<_, _> = pod
+            .waiting()
+            .filter(|(_, waiting)| waiting.is_about_pulling())
+            .collect();
         for slot in pod.slots() {
             if !slot.place.is_movable() {
                 let is_about_slot = |name: &str| slot.place == Place::Volume || name == slot.name;
-                let failure =
-                    waiting.iter().find(|(name, waiting)| is_about_slot(name) && waiting.fails_to_pull(slot.image));
-                plan.notices.extend(failure.map(|_| notices::fixed_in_place(metadata, &slot)));
+                let failure = waiting.iter().find(|(name, waiting)| {
+                    is_about_slot(name) && waiting.fails_to_pull(slot.image)
+                });
+                plan.notices
+                    .extend(failure.map(|_| notices::fixed_in_place(metadata, &slot)));
                 // A debug container stays in its Pod for good, and holds nothing up.
                 let failure = failure.filter(|_| slot.place == Place::Volume);
-                plan.stuck.extend(failure.map(|(_, waiting)| (slot.key().into(), Cause::of_message(&waiting.message))));
+                plan.stuck.extend(
+                    failure.map(|(_, waiting)| {
+                        (slot.key().into(), Cause::of_message(&waiting.message))
+                    }),
+                );
                 continue;
             }
-            let (Some(waiting), Some(history)) = (waiting.get(slot.name), self.histories.get_mut(slot.name)) else {
+            let (Some(waiting), Some(history)) =
+                (waiting.get(slot.name), self.histories.get_mut(slot.name))
+            else {
                 continue;
             };
             let options = Options::of(pod, &slot, records.original(&slot), context, policy);
@@ -123,9 +145,12 @@ impl Case {
                 _ => history.next_step(&slot, &options, records.failed(&slot), epoch, now),
             };
             let is_parked = history.parked_at.is_some() && matches!(step, Step::Stuck(_));
-            plan.notices.extend(is_parked.then(|| notices::parked(metadata, &slot, &options, history.cause)));
+            plan.notices.extend(
+                is_parked.then(|| notices::parked(metadata, &slot, &options, history.cause)),
+            );
             plan.stuck.extend(
-                (history.has_parked || matches!(step, Step::Stuck(_))).then(|| (slot.name.into(), history.cause)),
+                (history.has_parked || matches!(step, Step::Stuck(_)))
+                    .then(|| (slot.name.into(), history.cause)),
             );
             match step {
                 Step::Wait => {}
@@ -136,7 +161,9 @@ impl Case {
                 }
             }
         }
-        plan.failed_images = serde_json::to_string(&failed).ok().filter(|_| !plan.moving.is_empty());
+        plan.failed_images = serde_json::to_string(&failed)
+            .ok()
+            .filter(|_| !plan.moving.is_empty());
         plan
     }
 }
@@ -158,7 +185,11 @@ impl History {
 
     fn start_round(&mut self, epoch: Epoch, now: Instant) {
         // Half, because the other replica's timer may have fired first.
-        if self.parked_at.take().is_some_and(|at| now - at >= self.rest / 2) {
+        if self
+            .parked_at
+            .take()
+            .is_some_and(|at| now - at >= self.rest / 2)
+        {
             self.rest = LONGEST_REST.min(self.rest * 2);
         }
         self.round = epoch;
@@ -173,7 +204,10 @@ impl History {
         now: Instant,
     ) -> Step {
         if !failed.iter().any(|image| image == slot.image) {
-            if self.untried_since.is_some_and(|since| now - since < LONGEST_BACK_OFF) {
+            if self
+                .untried_since
+                .is_some_and(|since| now - since < LONGEST_BACK_OFF)
+            {
                 return Step::Wait;
             }
             let mut list = failed.to_vec();
@@ -187,12 +221,19 @@ impl History {
         self.has_parked = true;
         let has_rested = now - *self.parked_at.get_or_insert(now) >= self.rest;
         // The kubelet itself retries the image we are parked on.
-        let mut others = options.candidates.iter().filter(|candidate| candidate.image != slot.image);
+        let mut others = options
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.image != slot.image);
         let is_worth_a_round = others.any(|other| {
             has_rested
                 || epoch.rules != self.round.rules
                 || (epoch.recoveries != self.round.recoveries && !other.is_down)
         });
-        if is_worth_a_round { Step::Write(vec![slot.image.into()]) } else { Step::Stuck(None) }
+        if is_worth_a_round {
+            Step::Write(vec![slot.image.into()])
+        } else {
+            Step::Stuck(None)
+        }
     }
 }

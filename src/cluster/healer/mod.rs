@@ -62,7 +62,9 @@ struct Ward {
 fn needing_care(json: &str) -> Option<Box<Pod>> {
     let pod: Pod = whole(json)?;
     let is_healing = pod.annotations()?.failed_images.is_some();
-    let needs_care = pod.waiting().any(|(_, waiting)| is_healing || waiting.is_about_pulling());
+    let needs_care = pod
+        .waiting()
+        .any(|(_, waiting)| is_healing || waiting.is_about_pulling());
     (needs_care && pod.metadata.as_ref()?.deletion_timestamp.is_none()).then(|| pod.into())
 }
 
@@ -78,8 +80,10 @@ fn uid(pod: &Pod) -> Option<&str> {
 
 impl Healer {
     pub async fn run(mut self) {
-        let mut changes =
-            self.api.watch(Collection::live_pods(None).labelled(self.pod_selector.as_deref()), needing_care);
+        let mut changes = self.api.watch(
+            Collection::live_pods(None).labelled(self.pod_selector.as_deref()),
+            needing_care,
+        );
         let (mut pace, mut sweep) = (ticker(PACE), ticker(SWEEP));
         let mut writes: JoinSet<(Key, Pod, Attempts)> = JoinSet::new();
         let mut ward = Ward::default();
@@ -116,7 +120,9 @@ impl Healer {
     }
 
     fn admit(&self, ward: &mut Ward, key: Key, pod: Pod, earlier: Option<Box<Tracked>>) {
-        let mut tracked = earlier.filter(|tracked| uid(&tracked.case.pod) == uid(&pod)).unwrap_or_default();
+        let mut tracked = earlier
+            .filter(|tracked| uid(&tracked.case.pod) == uid(&pod))
+            .unwrap_or_default();
         tracked.has_moved |= tracked.case.observe(pod, ward.epoch, Instant::now());
         let plan = self.plan(&key, &mut tracked, ward.epoch);
         enqueue(&mut ward.queue, &key, &mut tracked, &plan);
@@ -128,15 +134,21 @@ impl Healer {
         let mut stuck: BTreeMap<Cause, i64> = Cause::all().map(|cause| (cause, 0)).collect();
         for (key, tracked) in &mut ward.pods {
             let plan = self.plan(key, tracked, ward.epoch);
-            plan.stuck.values().for_each(|cause| *stuck.entry(*cause).or_default() += 1);
+            plan.stuck
+                .values()
+                .for_each(|cause| *stuck.entry(*cause).or_default() += 1);
             enqueue(&mut ward.queue, key, tracked, &plan);
         }
-        stuck.into_iter().for_each(|(cause, count)| self.stuck.with_label_values(&[cause.as_str()]).set(count));
+        stuck
+            .into_iter()
+            .for_each(|(cause, count)| self.stuck.with_label_values(&[cause.as_str()]).set(count));
     }
 
     fn start_next(&self, ward: &mut Ward, writes: &mut JoinSet<(Key, Pod, Attempts)>) {
         while let Some(key) = ward.queue.pop_front() {
-            let Some(tracked) = ward.pods.get_mut(&key) else { continue };
+            let Some(tracked) = ward.pods.get_mut(&key) else {
+                continue;
+            };
             // The other replica may have got there while this Pod waited its turn.
             tracked.is_busy = false;
             let plan = self.plan(&key, tracked, ward.epoch);
@@ -154,16 +166,36 @@ impl Healer {
     }
 
     fn plan(&self, key: &Key, tracked: &mut Tracked, epoch: Epoch) -> Plan {
-        let mode = self.namespaces.borrow().as_ref().map(|namespaces| namespaces.mode(&key.namespace));
-        let (Some(rules), Some(mode)) = (&*self.rules.borrow(), mode.filter(|mode| mode.rewrites())) else {
+        let mode = self
+            .namespaces
+            .borrow()
+            .as_ref()
+            .map(|namespaces| namespaces.mode(&key.namespace));
+        let (Some(rules), Some(mode)) =
+            (&*self.rules.borrow(), mode.filter(|mode| mode.rewrites()))
+        else {
             return Plan::default();
         };
         let now = Instant::now();
-        let plan = tracked.case.plan(Policy { rules, health: &self.health.borrow(), mode }, epoch, now);
+        let plan = tracked.case.plan(
+            Policy {
+                rules,
+                health: &self.health.borrow(),
+                mode,
+            },
+            epoch,
+            now,
+        );
         if !tracked.is_busy && (std::mem::take(&mut tracked.has_moved) || plan.moving.is_empty()) {
             tracked.attempts.reset();
         }
-        tracked.case.pod.metadata.as_ref().map(|pod| tracked.attempts.adjust(plan, pod, now)).unwrap_or_default()
+        tracked
+            .case
+            .pod
+            .metadata
+            .as_ref()
+            .map(|pod| tracked.attempts.adjust(plan, pod, now))
+            .unwrap_or_default()
     }
 }
 

@@ -8,24 +8,45 @@ use crate::rules::Reason;
 use crate::text::{quoted, shell_word};
 
 fn warning(reason: &'static str, topic: String, message: String) -> Event {
-    Event { reason, is_warning: true, topic, message }
+    Event {
+        reason,
+        is_warning: true,
+        topic,
+        message,
+    }
 }
 
 fn recreate(pod: &Metadata) -> String {
     if pod.owner_references.is_empty() {
         return "delete this Pod and create it again".into();
     }
-    format!("recreate it with: kubectl -n {} delete pod {}", shell_word(&pod.namespace), shell_word(&pod.name))
+    format!(
+        "recreate it with: kubectl -n {} delete pod {}",
+        shell_word(&pod.namespace),
+        shell_word(&pod.name)
+    )
 }
 
 fn needs_secret(pod: &Metadata, secret: &str) -> String {
-    format!("a mirror needs the pull Secret {secret}, which cannot be added to an existing Pod; {}", recreate(pod))
+    format!(
+        "a mirror needs the pull Secret {secret}, which cannot be added to an existing Pod; {}",
+        recreate(pod)
+    )
 }
 
 pub fn moved(version: &str, container: &str, before: &str, after: &str, cause: Cause) -> Event {
-    let message =
-        format!("{container}: cannot pull {} ({}); moved to {}", quoted(before), cause.as_str(), quoted(after));
-    Event { reason: "ImageMoved", is_warning: false, topic: format!("{version} {container}"), message }
+    let message = format!(
+        "{container}: cannot pull {} ({}); moved to {}",
+        quoted(before),
+        cause.as_str(),
+        quoted(after)
+    );
+    Event {
+        reason: "ImageMoved",
+        is_warning: false,
+        topic: format!("{version} {container}"),
+        message,
+    }
 }
 
 pub fn parked(pod: &Metadata, slot: &Slot<'_>, options: &Options<'_>, cause: Cause) -> Event {
@@ -40,16 +61,30 @@ pub fn parked(pod: &Metadata, slot: &Slot<'_>, options: &Options<'_>, cause: Cau
         quoted(options.original),
         cause.as_str()
     );
-    warning("AllSourcesFailed", format!("{} {}", slot.name, options.original), message)
+    warning(
+        "AllSourcesFailed",
+        format!("{} {}", slot.name, options.original),
+        message,
+    )
 }
 
 pub fn nowhere_to_go(pod: &Metadata, slot: &Slot<'_>, options: &Options<'_>) -> Event {
-    let why = match (options.lacking_secret, options.reason.unwrap_or(Reason::NoRule)) {
+    let why = match (
+        options.lacking_secret,
+        options.reason.unwrap_or(Reason::NoRule),
+    ) {
         (Some(secret), _) => needs_secret(pod, secret),
         (None, Reason::NoRule) => "no rule matches it; add a rule for its registry".into(),
-        (None, reason) => format!("{}; `mirrorhook doctor` names the fix", reason.explanation()),
+        (None, reason) => format!(
+            "{}; `mirrorhook doctor` names the fix",
+            reason.explanation()
+        ),
     };
-    let message = format!("{}: cannot pull {} and cannot be moved: {why}", slot.name, quoted(slot.image));
+    let message = format!(
+        "{}: cannot pull {} and cannot be moved: {why}",
+        slot.name,
+        quoted(slot.image)
+    );
     warning("CannotHeal", message.clone(), message)
 }
 
@@ -58,14 +93,25 @@ pub fn fixed_in_place(pod: &Metadata, slot: &Slot<'_>) -> Event {
         Place::Volume => format!("an image volume cannot be changed; {}", recreate(pod)),
         _ => "a debug container cannot be changed; start another with kubectl debug".into(),
     };
-    warning("CannotHeal", slot.key().into(), format!("{}: cannot pull {}, and {fix}", slot.key(), quoted(slot.image)))
+    warning(
+        "CannotHeal",
+        slot.key().into(),
+        format!(
+            "{}: cannot pull {}, and {fix}",
+            slot.key(),
+            quoted(slot.image)
+        ),
+    )
 }
 
 pub fn refused(pod: &Metadata, error: &str) -> Event {
     warning(
         "HealRefused",
         String::new(),
-        format!("the API server refused to change this Pod; {} ({error})", recreate(pod)),
+        format!(
+            "the API server refused to change this Pod; {} ({error})",
+            recreate(pod)
+        ),
     )
 }
 

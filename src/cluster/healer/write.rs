@@ -31,35 +31,79 @@ pub struct Attempts {
 
 impl Attempts {
     pub fn reset(&mut self) {
-        *self = Self { told: std::mem::take(&mut self.told), ..Self::default() };
+        *self = Self {
+            told: std::mem::take(&mut self.told),
+            ..Self::default()
+        };
     }
 
     /// Drops from a plan what is done or not yet due, and adds what the failed attempts mean.
     pub fn adjust(&self, mut plan: Plan, pod: &Metadata, now: Instant) -> Plan {
-        let obstacle = self.refusal.clone().or_else(|| (self.count >= PATIENCE).then(notices::unheard));
+        let obstacle = self
+            .refusal
+            .clone()
+            .or_else(|| (self.count >= PATIENCE).then(notices::unheard));
         if let Some(notice) = obstacle.filter(|_| !plan.moving.is_empty()) {
-            plan.stuck.extend(plan.moving.iter().map(|(name, cause)| (name.clone(), *cause)));
+            plan.stuck.extend(
+                plan.moving
+                    .iter()
+                    .map(|(name, cause)| (name.clone(), *cause)),
+            );
             plan.notices.push(notice);
         }
-        let has_caught_up = self.outdated.as_ref().is_some_and(|version| *version != pod.resource_version);
-        plan.failed_images.take_if(|_| !has_caught_up && self.not_before.is_some_and(|at| now < at));
-        plan.notices.retain(|notice| !self.told.contains(&(notice.reason, notice.topic.clone())));
+        let has_caught_up = self
+            .outdated
+            .as_ref()
+            .is_some_and(|version| *version != pod.resource_version);
+        plan.failed_images
+            .take_if(|_| !has_caught_up && self.not_before.is_some_and(|at| now < at));
+        plan.notices
+            .retain(|notice| !self.told.contains(&(notice.reason, notice.topic.clone())));
         plan
     }
 
-    pub async fn carry_out(mut self, api: &Api, pod: &Pod, plan: Plan, heals: &IntCounterVec) -> Self {
-        let Some(metadata) = &pod.metadata else { return self };
-        let Metadata { namespace, name, uid, resource_version: version, .. } = metadata;
-        let subject = Subject { kind: "Pod", namespace: namespace.clone(), name: name.clone(), uid: uid.clone() };
+    pub async fn carry_out(
+        mut self,
+        api: &Api,
+        pod: &Pod,
+        plan: Plan,
+        heals: &IntCounterVec,
+    ) -> Self {
+        let Some(metadata) = &pod.metadata else {
+            return self;
+        };
+        let Metadata {
+            namespace,
+            name,
+            uid,
+            resource_version: version,
+            ..
+        } = metadata;
+        let subject = Subject {
+            kind: "Pod",
+            namespace: namespace.clone(),
+            name: name.clone(),
+            uid: uid.clone(),
+        };
         for notice in plan.notices {
-            warn!(namespace, pod = name, reason = notice.reason, "{}", notice.message);
+            warn!(
+                namespace,
+                pod = name,
+                reason = notice.reason,
+                "{}",
+                notice.message
+            );
             api.publish(&subject, &notice).await;
             self.told.insert((notice.reason, notice.topic));
         }
-        let Some(failed_images) = plan.failed_images else { return self };
+        let Some(failed_images) = plan.failed_images else {
+            return self;
+        };
 
         let changes = json!({"metadata": {"annotations": {FAILED_IMAGES: failed_images}}});
-        let written = api.swap::<Pod>(&Collection::core("pods", namespace), name, version, changes).await;
+        let written = api
+            .swap::<Pod>(&Collection::core("pods", namespace), name, version, changes)
+            .await;
         let mut longest = LONGEST_RESEND;
         self.outdated = None;
         match written {
@@ -67,20 +111,34 @@ impl Attempts {
                 (self.count, self.refusal) = (self.count + 1, None);
                 let after = stored.images_by_name();
                 for slot in pod.slots() {
-                    let image = after.get(&(slot.place, slot.name)).filter(|image| **image != slot.image);
-                    let (Some(image), Some(&cause)) = (image, plan.moving.get(slot.name)) else { continue };
+                    let image = after
+                        .get(&(slot.place, slot.name))
+                        .filter(|image| **image != slot.image);
+                    let (Some(image), Some(&cause)) = (image, plan.moving.get(slot.name)) else {
+                        continue;
+                    };
                     heals.with_label_values(&[cause.as_str()]).inc();
                     let event = notices::moved(version, slot.name, slot.image, image, cause);
-                    info!(namespace, pod = name, reason = event.reason, "{}", event.message);
+                    info!(
+                        namespace,
+                        pod = name,
+                        reason = event.reason,
+                        "{}",
+                        event.message
+                    );
                     api.publish(&subject, &event).await;
                 }
             }
-            Err(error) if error.is_conflict() || error.is_not_found() => self.outdated = Some(version.clone()),
+            Err(error) if error.is_conflict() || error.is_not_found() => {
+                self.outdated = Some(version.clone())
+            }
             Err(error) => {
                 self.count += 1;
                 if matches!(error.code(), Some(400 | 403 | 413 | 422)) {
-                    (self.refusal, longest) =
-                        (Some(notices::refused(metadata, &error.to_string())), LONGEST_AFTER_REFUSAL);
+                    (self.refusal, longest) = (
+                        Some(notices::refused(metadata, &error.to_string())),
+                        LONGEST_AFTER_REFUSAL,
+                    );
                 } else {
                     warn!(namespace, pod = name, %error, "cannot ask for a move; retrying");
                 }
