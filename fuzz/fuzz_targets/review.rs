@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use mirrorhook_fuzz::admission::{Mode, Policy, review_enforcement, review_images, review_rules};
+use mirrorhook_fuzz::admission::{review_enforcement, review_images, review_rules};
+use mirrorhook_fuzz::pod::{Mode, Policy};
 use mirrorhook_fuzz::rules::{Health, Rules};
 use serde_json::Value;
 

@@ -2,8 +2,12 @@
 
 #[path = "../../src/admission/mod.rs"]
 pub mod admission;
+#[path = "../../src/healing/mod.rs"]
+pub mod healing;
 #[path = "../../src/image/mod.rs"]
 pub mod image;
+#[path = "../../src/pod/mod.rs"]
+pub mod pod;
 #[path = "../../src/rules/mod.rs"]
 pub mod rules;
 #[path = "../../src/text.rs"]

@@ -1,8 +1,7 @@
 //! The verdict in `enforce` namespaces.
 
-use super::pod::Slot;
 use super::review::PodChange;
-use super::{Mode, Policy};
+use crate::pod::{Mode, Policy, Slot};
 use crate::rules::{Context, Health, Reason, Rules};
 use crate::text::{printable, quoted};
 

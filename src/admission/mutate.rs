@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::annotations::Records;
-use super::healing::Options;
-use super::pod::{Place, Pod, Slot, Waiting};
 use super::review::PodChange;
-use super::wire::Text;
-use super::{Mode, Outcome, Policy, patch};
+use super::{Outcome, patch};
+use crate::healing::Sources;
+use crate::pod::annotations::Records;
+use crate::pod::wire::Text;
+use crate::pod::{Mode, Place, Pod, Policy, Slot, Waiting};
 use crate::rules::{Context, Reason};
 use crate::text::Printable;
 
@@ -176,22 +176,22 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
             .is_some_and(|waiting| waiting.fails_to_pull(old.image));
         let is_due =
             new.place.is_movable() && is_failing && failed.iter().any(|image| image == old.image);
-        let options =
-            is_due.then(|| Options::of(stored.pod, old, recorded, self.context, self.policy));
-        let is_as_asked = |options: &&Options<'_>| {
-            [old.image, options.original].contains(&new.image)
+        let sources =
+            is_due.then(|| Sources::of(stored.pod, old, recorded, self.context, self.policy));
+        let is_as_asked = |sources: &&Sources<'_>| {
+            [old.image, sources.original].contains(&new.image)
                 || recorded == Some(new.image)
-                || options.offers(new.image)
+                || sources.offers(new.image)
         };
 
-        if let Some((options, target)) = options
+        if let Some((sources, target)) = sources
             .iter()
             .filter(is_as_asked)
             .find_map(|o| Some((o, o.target(failed)?)))
         {
             // A mirror that the user or an earlier pass has picked stands, whatever the probes say now.
             let is_picked =
-                ![old.image, options.original].contains(&new.image) && options.offers(new.image);
+                ![old.image, sources.original].contains(&new.image) && sources.offers(new.image);
             let target = if is_picked { new.image } else { target };
             self.set_image(
                 new,
@@ -207,7 +207,7 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
                 if target == old.image {
                     recorded.or(given)
                 } else {
-                    Some(options.original)
+                    Some(sources.original)
                 },
             );
         } else if new.image == old.image {

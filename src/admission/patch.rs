@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Response;
-use super::annotations::{Annotations, FAILED_IMAGES, MAX_BYTES, ORIGINAL_IMAGES, Records};
-use super::pod::{Pod, Str};
+use crate::pod::annotations::{Annotations, FAILED_IMAGES, MAX_BYTES, ORIGINAL_IMAGES, Records};
+use crate::pod::{Pod, Str};
 
 pub fn append_pull_secrets<S: Str>(pod: &Pod<S>, needed: &[&str], response: &mut Response<'_>) {
     let lacking = needed

@@ -3,10 +3,10 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::Mode;
-use super::annotations::{FAILED_IMAGES, ORIGINAL_IMAGES};
 use super::tests::{admitted, review};
 use crate::image::same_version;
+use crate::pod::Mode;
+use crate::pod::annotations::{FAILED_IMAGES, ORIGINAL_IMAGES};
 use crate::rules::properties::{image, seeded, valid_rules};
 
 fn pod() -> impl Strategy<Value = Value> {

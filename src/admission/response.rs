@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
-use super::wire::Text;
+use crate::pod::wire::Text;
 
 #[derive(Default)]
 pub struct Response<'a> {

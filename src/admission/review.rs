@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::pod::Pod;
-use super::wire::{Bounded, Text};
+use crate::pod::Pod;
+use crate::pod::wire::{Bounded, Text};
 
 /// Says where a body went wrong and never what it held, which may be secret.
 #[derive(Debug, thiserror::Error)]

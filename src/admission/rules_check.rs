@@ -3,9 +3,9 @@
 use serde::Deserialize;
 
 use super::Response;
-use super::pod::Metadata;
 use super::review::{self, NotAReview};
-use super::wire::Text;
+use crate::pod::Metadata;
+use crate::pod::wire::Text;
 use crate::rules::{CONFIG_MAP_KEY, Rules};
 use crate::text::Printable;
 

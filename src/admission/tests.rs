@@ -1,9 +1,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::annotations::{MAX_BYTES, ORIGINAL_IMAGES};
-use super::pull_failure::Cause;
 use super::*;
+use crate::pod::annotations::{MAX_BYTES, ORIGINAL_IMAGES};
+use crate::pod::pull_failure::Cause;
+use crate::pod::{FAILED_IMAGES, Mode};
+use crate::rules::Health;
 
 const TWO_MIRRORS: &str =
     "rules: [{from: q.io, to: [a.io, b.io], fallback: true}, {from: ok.io, keep: true}]";

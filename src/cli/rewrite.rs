@@ -6,8 +6,8 @@ use anyhow::Context;
 
 use super::options::{self, ClusterAccess, RulesSource};
 use super::{Verdict, input, output};
-use crate::admission::{Mode, Policy};
 use crate::manifest::{self, tree::json_values};
+use crate::pod::{Mode, Policy};
 use crate::rules::Health;
 use crate::text;
 

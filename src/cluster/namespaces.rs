@@ -8,8 +8,7 @@ use tokio::sync::watch;
 use super::list::whole;
 use super::watch::Key;
 use super::{Api, Collection};
-use crate::admission::pod::Metadata;
-use crate::admission::{MODE_LABEL, Mode};
+use crate::pod::{MODE_LABEL, Metadata, Mode};
 
 #[derive(Deserialize)]
 struct Namespace {

@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use super::api::ApiError;
 use super::list::whole;
 use super::{Api, Collection};
-use crate::admission::pod::{Metadata, Pod};
 use crate::manifest::WORKLOADS;
+use crate::pod::{Metadata, Pod};
 
 #[derive(Deserialize)]
 struct Object {

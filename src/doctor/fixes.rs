@@ -3,12 +3,11 @@
 use super::Scene;
 use super::patient::{Patient, Symptom};
 use super::report::Stuck;
-use crate::admission::MODE_LABEL;
-use crate::admission::healing::Options;
-use crate::admission::pod::Slot;
-use crate::admission::pull_failure::Cause;
 use crate::cluster::NAME;
+use crate::healing::Sources;
 use crate::image::Reference;
+use crate::pod::pull_failure::Cause;
+use crate::pod::{MODE_LABEL, Slot};
 use crate::rules::{Reason, Rules};
 use crate::text::{Printable, shell_word};
 
@@ -144,7 +143,7 @@ pub fn for_stuck(
     rules: &Rules,
     patient: &Patient,
     slot: &Slot<'_>,
-    options: &Options<'_>,
+    sources: &Sources<'_>,
     cause: Cause,
 ) -> (String, String) {
     let namespace = &patient.metadata().namespace;
@@ -159,8 +158,8 @@ pub fn for_stuck(
             shell_word(slot.name)
         )
     };
-    let is_routed = options.from.is_some();
-    let is_on_its_mirror = options.offers(slot.image) && slot.image != options.original;
+    let is_routed = sources.from.is_some();
+    let is_on_its_mirror = sources.offers(slot.image) && slot.image != sources.original;
     let is_opted_out = scene.mode(namespace).is_some_and(|mode| !mode.rewrites());
 
     let (advice, fix) = match cause {
@@ -172,11 +171,11 @@ pub fn for_stuck(
         _ if is_routed && !is_on_its_mirror && is_opted_out => {
             ("its namespace has not opted in", opt_in(namespace))
         }
-        _ if options.lacking_secret.is_some() => (
+        _ if sources.lacking_secret.is_some() => (
             "a mirror needs a pull Secret, which only a new Pod can get",
             recreate(patient),
         ),
-        _ if is_routed && !options.offers(slot.image) => (
+        _ if is_routed && !sources.offers(slot.image) => (
             "it has not been moved to its mirror; a new Pod will be",
             recreate(patient),
         ),
@@ -185,7 +184,7 @@ pub fn for_stuck(
             format!(
                 "mirrorhook sync -n {} {}",
                 shell_word(namespace),
-                shell_word(options.original)
+                shell_word(sources.original)
             ),
         ),
         Cause::Missing => ("no image has that name and tag; correct them", set_image()),
@@ -212,14 +211,14 @@ pub fn for_stuck(
             "sudo cp CA.crt /usr/local/share/ca-certificates/ && sudo update-ca-certificates"
                 .into(),
         ),
-        _ if options.reason == Some(Reason::NoRule) => (
+        _ if sources.reason == Some(Reason::NoRule) => (
             "no rule covers it; add one for its registry",
             edit_rules(scene),
         ),
-        _ if options.reason == Some(Reason::Paused) => {
+        _ if sources.reason == Some(Reason::Paused) => {
             (Reason::Paused.explanation(), edit_rules(scene))
         }
-        _ => match options
+        _ => match sources
             .reason
             .filter(|reason| *reason != Reason::AlreadyMirrored)
         {

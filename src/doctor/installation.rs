@@ -10,12 +10,12 @@ use serde::de::IgnoredAny;
 use super::patient::Patient;
 use super::report::{Report, Status};
 use super::{Scene, fixes, proof};
-use crate::admission::{MODE_LABEL, Mode};
 use crate::cluster::certificates::bundle::WebhookConfiguration;
 use crate::cluster::certificates::secret::Material;
 use crate::cluster::certificates::{SECRET, service_host};
 use crate::cluster::{Collection, NAME};
 use crate::pki::{self, Certificate};
+use crate::pod::{MODE_LABEL, Mode};
 use crate::rules::Rules;
 use crate::text::{counted, quoted};
 

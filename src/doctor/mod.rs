@@ -13,11 +13,11 @@ use std::collections::BTreeMap;
 pub use render::render;
 use report::Report;
 
-use crate::admission::{Mode, Policy};
 use crate::cluster::api::ApiError;
 use crate::cluster::installation::Installation;
 use crate::cluster::namespaces::name_and_label;
 use crate::cluster::{Api, Collection};
+use crate::pod::{Mode, Policy};
 use crate::rules::{Health, Rules};
 
 pub struct Question {

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use crate::admission::pod::{Metadata, Pod};
 use crate::cluster::list::whole;
+use crate::pod::{Metadata, Pod};
 
 /// A Pod that is younger, or a restart that is older, is no cause for concern.
 const GRACE: SignedDuration = SignedDuration::from_secs(60);
@@ -65,7 +65,7 @@ struct ContainerStatus {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct State {
-    waiting: Option<crate::admission::pod::Waiting<String>>,
+    waiting: Option<crate::pod::Waiting<String>>,
     terminated: Option<Ending>,
 }
 

@@ -8,13 +8,12 @@ use serde::Deserialize;
 use super::patient::{Patient, Symptom};
 use super::report::{Ailing, Bypass, Group, Report, Stuck};
 use super::{Scene, fixes};
-use crate::admission::healing::Options;
-use crate::admission::pod::{Place, Slot};
-use crate::admission::pull_failure::Cause;
-use crate::admission::{Mode, Records};
 use crate::cluster::api::ApiError;
 use crate::cluster::list::whole;
 use crate::cluster::{Collection, NAME};
+use crate::healing::Sources;
+use crate::pod::pull_failure::Cause;
+use crate::pod::{Mode, Place, Records, Slot};
 use crate::rules::{Health, Reason, Rules, Selector};
 use crate::text::Printable;
 
@@ -238,19 +237,19 @@ fn diagnose(
         Records::read(&patient.pod),
     );
     let policy = scene.policy(namespace, rules, &health);
-    let options = Options::of(
+    let sources = Sources::of(
         &patient.pod,
         slot,
         records.original(slot),
         patient.pod.context(namespace, policy),
         policy,
     );
-    let (advice, fix) = fixes::for_stuck(scene, rules, patient, slot, &options, cause);
+    let (advice, fix) = fixes::for_stuck(scene, rules, patient, slot, &sources, cause);
     Stuck {
         container: slot.key().into(),
-        original: options.original.into(),
+        original: sources.original.into(),
         image: slot.image.into(),
-        rule: options.from.map(String::from),
+        rule: sources.from.map(String::from),
         cause: cause.as_str(),
         message: Printable(message, 1000).to_string(),
         advice,

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Notes;
 use super::tree::for_each_document;
-use crate::admission::pod::{Place, Pod};
-use crate::admission::{Mode, Policy, Records};
 use crate::image::Reference;
+use crate::pod::{Mode, Place, Pod, Policy, Records};
 use crate::rules::{Context, Health, Reason, Rules};
 use crate::text::normalize;
 

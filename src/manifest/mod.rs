@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use crate::admission::pod::{Place, Pod, Slot};
+use crate::pod::{Place, Pod, Slot};
 use crate::text::quoted;
 pub use rewrite::rewrite;
 use tree::Node;

@@ -6,7 +6,7 @@ use anyhow::bail;
 
 use super::Notes;
 use super::tree::{Node, for_each_document};
-use crate::admission::Policy;
+use crate::pod::Policy;
 use crate::rules::Reason;
 use crate::text::quoted;
 

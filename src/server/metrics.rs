@@ -6,7 +6,7 @@ use prometheus::{
     Result, TextEncoder,
 };
 
-use crate::admission::pull_failure::Cause;
+use crate::pod::pull_failure::Cause;
 use crate::rules::Reason;
 
 const DURATION_BUCKETS: [f64; 11] = [

@@ -3,7 +3,8 @@
 use tracing::{info, warn};
 
 use super::metrics::Metrics;
-use crate::admission::{Change, ChangeKind, Mode, Outcome};
+use crate::admission::{Change, ChangeKind, Outcome};
+use crate::pod::Mode;
 use crate::text::Printable;
 
 const MAX_LOGGED_CHANGES: usize = 20;

@@ -12,7 +12,8 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use tracing::warn;
 
 use super::{State, report};
-use crate::admission::{self, Mode, NotAReview, Policy};
+use crate::admission::{self, NotAReview};
+use crate::pod::{Mode, Policy};
 
 type Shared = extract::State<Arc<State>>;
 

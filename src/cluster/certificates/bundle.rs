@@ -4,8 +4,8 @@ use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::admission::pod::Metadata;
 use crate::pki::Certificate;
+use crate::pod::Metadata;
 
 /// Earlier CAs stay trusted for a while, but not without number.
 const MAX_EARLIER: usize = 8;

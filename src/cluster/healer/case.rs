@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use super::notices;
-use crate::admission::healing::Options;
-use crate::admission::pod::{Place, Pod, Slot};
-use crate::admission::pull_failure::Cause;
-use crate::admission::{Policy, Records};
 use crate::cluster::events::Event;
+use crate::healing::Sources;
+use crate::pod::pull_failure::Cause;
+use crate::pod::{Place, Pod, Policy, Records, Slot};
 use crate::rules::Reason;
 
 const FIRST_REST: Duration = Duration::from_secs(5 * 60);
@@ -135,18 +134,18 @@ impl Case {
             else {
                 continue;
             };
-            let options = Options::of(pod, &slot, records.original(&slot), context, policy);
-            let step = match options.reason {
+            let sources = Sources::of(pod, &slot, records.original(&slot), context, policy);
+            let step = match sources.reason {
                 _ if !waiting.fails_to_pull(slot.image) => Step::Wait,
                 Some(Reason::Paused) => Step::Stuck(None),
-                _ if options.candidates.is_empty() => {
-                    Step::Stuck(Some(notices::nowhere_to_go(metadata, &slot, &options)))
+                _ if sources.candidates.is_empty() => {
+                    Step::Stuck(Some(notices::nowhere_to_go(metadata, &slot, &sources)))
                 }
-                _ => history.next_step(&slot, &options, records.failed(&slot), epoch, now),
+                _ => history.next_step(&slot, &sources, records.failed(&slot), epoch, now),
             };
             let is_parked = history.parked_at.is_some() && matches!(step, Step::Stuck(_));
             plan.notices.extend(
-                is_parked.then(|| notices::parked(metadata, &slot, &options, history.cause)),
+                is_parked.then(|| notices::parked(metadata, &slot, &sources, history.cause)),
             );
             plan.stuck.extend(
                 (history.has_parked || matches!(step, Step::Stuck(_)))
@@ -198,7 +197,7 @@ impl History {
     fn next_step(
         &mut self,
         slot: &Slot<'_>,
-        options: &Options<'_>,
+        sources: &Sources<'_>,
         failed: &[String],
         epoch: Epoch,
         now: Instant,
@@ -211,17 +210,17 @@ impl History {
                 return Step::Wait;
             }
             let mut list = failed.to_vec();
-            list.retain(|image| options.offers(image) || image == options.original);
+            list.retain(|image| sources.offers(image) || image == sources.original);
             list.push(slot.image.into());
             return Step::Write(list);
         }
-        if options.target(failed) != Some(slot.image) {
+        if sources.target(failed) != Some(slot.image) {
             return Step::Write(failed.to_vec());
         }
         self.has_parked = true;
         let has_rested = now - *self.parked_at.get_or_insert(now) >= self.rest;
         // The kubelet itself retries the image we are parked on.
-        let mut others = options
+        let mut others = sources
             .candidates
             .iter()
             .filter(|candidate| candidate.image != slot.image);

@@ -1,9 +1,9 @@
 //! What the healer tells a Pod's owner.
 
-use crate::admission::healing::Options;
-use crate::admission::pod::{Metadata, Place, Slot};
-use crate::admission::pull_failure::Cause;
 use crate::cluster::events::Event;
+use crate::healing::Sources;
+use crate::pod::pull_failure::Cause;
+use crate::pod::{Metadata, Place, Slot};
 use crate::rules::Reason;
 use crate::text::{quoted, shell_word};
 
@@ -49,8 +49,8 @@ pub fn moved(version: &str, container: &str, before: &str, after: &str, cause: C
     }
 }
 
-pub fn parked(pod: &Metadata, slot: &Slot<'_>, options: &Options<'_>, cause: Cause) -> Event {
-    let fix = match options.lacking_secret {
+pub fn parked(pod: &Metadata, slot: &Slot<'_>, sources: &Sources<'_>, cause: Cause) -> Event {
+    let fix = match sources.lacking_secret {
         Some(secret) => needs_secret(pod, secret),
         None => "check the name, or copy the image to a mirror with `mirrorhook sync`".into(),
     };
@@ -58,20 +58,20 @@ pub fn parked(pod: &Metadata, slot: &Slot<'_>, options: &Options<'_>, cause: Cau
         "{}: every source of {} has failed (last cause: {}); retrying when a mirror recovers, when the rules change, \
          and from time to time; {fix}",
         slot.name,
-        quoted(options.original),
+        quoted(sources.original),
         cause.as_str()
     );
     warning(
         "AllSourcesFailed",
-        format!("{} {}", slot.name, options.original),
+        format!("{} {}", slot.name, sources.original),
         message,
     )
 }
 
-pub fn nowhere_to_go(pod: &Metadata, slot: &Slot<'_>, options: &Options<'_>) -> Event {
+pub fn nowhere_to_go(pod: &Metadata, slot: &Slot<'_>, sources: &Sources<'_>) -> Event {
     let why = match (
-        options.lacking_secret,
-        options.reason.unwrap_or(Reason::NoRule),
+        sources.lacking_secret,
+        sources.reason.unwrap_or(Reason::NoRule),
     ) {
         (Some(secret), _) => needs_secret(pod, secret),
         (None, Reason::NoRule) => "no rule matches it; add a rule for its registry".into(),

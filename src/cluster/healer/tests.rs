@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::case::{Case, Epoch};
-use crate::admission::{FAILED_IMAGES, Mode, Policy};
+use crate::pod::{FAILED_IMAGES, Mode, Policy};
 use crate::rules::{Health, Rules};
 
 const A: &str = "a.io/x:1";

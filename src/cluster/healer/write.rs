@@ -9,10 +9,9 @@ use tracing::{info, warn};
 
 use super::case::Plan;
 use super::notices;
-use crate::admission::FAILED_IMAGES;
-use crate::admission::pod::{Metadata, Pod};
 use crate::cluster::events::{Event, Subject};
 use crate::cluster::{Api, Collection};
+use crate::pod::{FAILED_IMAGES, Metadata, Pod};
 
 const LONGEST_RESEND: Duration = Duration::from_secs(20);
 const LONGEST_AFTER_REFUSAL: Duration = Duration::from_secs(300);

@@ -1,11 +1,10 @@
 //! Where a container that cannot pull goes next. Admission makes the move; the healer and `doctor` foresee it.
 
-use super::Policy;
-use super::pod::{Pod, Slot, Str};
+use crate::pod::{Pod, Policy, Slot, Str};
 use crate::rules::{Candidate, Context, Decision, Reason};
 
 /// The images that one container of an existing Pod may move between.
-pub struct Options<'a> {
+pub struct Sources<'a> {
     pub original: &'a str,
     /// The `from` of its rule.
     pub from: Option<&'a str>,
@@ -17,7 +16,7 @@ pub struct Options<'a> {
     pub lacking_secret: Option<&'a str>,
 }
 
-impl<'a> Options<'a> {
+impl<'a> Sources<'a> {
     /// `recorded` has the container's tag and digest, so every candidate has them too.
     pub fn of<S: Str>(
         pod: &Pod<S>,
@@ -46,7 +45,7 @@ impl<'a> Options<'a> {
                 .unwrap_or(as_written)
         };
 
-        let mut options = Self {
+        let mut sources = Self {
             original,
             from: decision.from(),
             candidates: Vec::new(),
@@ -54,14 +53,14 @@ impl<'a> Options<'a> {
             lacking_secret: None,
         };
         match decision {
-            Decision::Route(route) => options.candidates = route.candidates,
+            Decision::Route(route) => sources.candidates = route.candidates,
             Decision::Leave(reason) => {
-                options.reason = Some(reason);
+                sources.reason = Some(reason);
                 // Its rule is gone, so a new Pod would get the original.
                 let may_return = matches!(reason, Reason::Kept | Reason::AlreadyMirrored)
                     || (reason == Reason::NoRule && context.may_fall_back);
                 if may_return && original != slot.image {
-                    options.candidates.push(Candidate {
+                    sources.candidates.push(Candidate {
                         image: original.into(),
                         mirror: None,
                         position: 0,
@@ -70,15 +69,15 @@ impl<'a> Options<'a> {
                 }
             }
         }
-        options.candidates.retain(|candidate| {
+        sources.candidates.retain(|candidate| {
             let needed = candidate
                 .mirror
                 .and_then(|mirror| mirror.pull_secret.as_deref());
             let lacking = needed.filter(|needed| !pod.pull_secrets().any(|name| name == *needed));
-            options.lacking_secret = options.lacking_secret.or(lacking);
+            sources.lacking_secret = sources.lacking_secret.or(lacking);
             lacking.is_none()
         });
-        options
+        sources
     }
 
     pub fn untried(&self, failed: &[String]) -> Option<&str> {

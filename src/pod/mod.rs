@@ -1,15 +1,21 @@
 //! The few parts of a Pod that we read, and where it keeps its images.
 
+pub mod annotations;
+mod policy;
+pub mod pull_failure;
+pub mod wire;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Deref;
 
 use serde::Deserialize;
 
-pub use super::annotations::Annotations;
-use super::wire::{Bounded, string_map};
-use super::{MODE_LABEL, Mode, Policy};
+pub use annotations::{Annotations, FAILED_IMAGES, Records};
+pub use policy::{MODE_LABEL, Mode, Policy};
+
 use crate::rules::{Context, Reason};
+use wire::{Bounded, string_map};
 
 /// Borrowed from the request in admission; a `String` wherever a Pod is kept.
 pub trait Str: Deref<Target = str> + Default {}

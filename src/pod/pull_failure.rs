@@ -1,6 +1,6 @@
 //! Reads the kubelet's word that a container cannot pull.
 
-use super::pod::{Str, Waiting};
+use super::{Str, Waiting};
 use crate::image::Reference;
 
 /// A label for people. Runtimes word their errors differently, so it never decides whether to heal.

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::pod::{Pod, Slot, Str};
 use super::wire::StringMap;
+use super::{Pod, Slot, Str};
 use crate::image::same_version;
 
 pub const ORIGINAL_IMAGES: &str = "mirrorhook.io/original-images";
