@@ -195,7 +195,7 @@ impl Api {
         self.client.default_namespace()
     }
 
-    async fn call(&self, request: Built) -> Result<String, ApiError> {
+    pub(super) async fn call(&self, request: Built) -> Result<String, ApiError> {
         let request = request.map_err(|error| ApiError::transport(&error))?;
         Ok(
             tokio::time::timeout(CALL_TIMEOUT, self.client.request_text(request))
