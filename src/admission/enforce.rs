@@ -51,7 +51,11 @@ pub fn denial(change: &PodChange<'_, '_>, is_from_node: bool, rules: &Rules) -> 
 fn explain(slot: &Slot<'_>, context: Context<'_>, policy: Policy<'_>) -> String {
     let decide = |context| policy.rules.decide(slot.image, context, policy.health);
     let advice = match (
-        decide(Context::plain(context.namespace)).choice(),
+        decide(Context {
+            exemption: None,
+            ..context
+        })
+        .choice(),
         slot.context(context).exemption,
     ) {
         (Ok((image, _)), Some(reason)) => format!(

@@ -88,6 +88,7 @@ fn as_text(image: &str, decision: &Decision<'_>) -> Result<String, std::fmt::Err
     }
     for (index, candidate) in decision.candidates().iter().enumerate() {
         let note = match candidate.mirror.map(|mirror| &mirror.pull_secret) {
+            None if candidate.position == 0 => " (the original)".into(),
             None => " (fallback)".into(),
             Some(secret) => secret
                 .as_ref()

@@ -94,7 +94,11 @@ pub async fn run(
             .filter(|(_, state)| state.is_down)
             .map(|(host, _)| host.clone())
             .collect();
-        let latest = Arc::new(Health { down, recoveries });
+        let latest = Arc::new(Health {
+            down,
+            recoveries,
+            ..Health::default()
+        });
         health.send_if_modified(|known| std::mem::replace(known, latest.clone()) != latest);
         states
             .iter()

@@ -9,7 +9,7 @@ use super::error::Origin;
 use super::file::{OneOrMany, RuleSpec, RulesFile, Word, words};
 use super::prefix::{Prefix, parse_source};
 use super::selector::Selector;
-use super::{Entry, Mirror, Registry, Rule, Rules, RulesError, Source, namespaces};
+use super::{Entry, Mirror, Registry, Rule, Rules, RulesError, Source, Upstream, namespaces};
 use crate::image;
 use crate::text::quoted;
 
@@ -97,11 +97,16 @@ impl Builder {
     fn add_written(&mut self, node: &Spanned<RuleSpec>) -> Result<(), RulesError> {
         let spec = &node.value;
         let origin = Origin::Written(node.referenced.into());
-        let [keep, fallback, flatten] =
-            [spec.keep, spec.fallback, spec.flatten].map(Option::unwrap_or_default);
+        let keep = spec.keep.unwrap_or_default();
+        let flatten = spec.flatten.unwrap_or_default();
+        let upstream = match (spec.standby, spec.fallback) {
+            (Some(true), _) => Upstream::First,
+            (_, Some(true)) => Upstream::Last,
+            _ => Upstream::Unused,
+        };
         let mirrors = match (&spec.to, keep) {
             (Some(to), false) => self.written_mirrors(to, origin)?,
-            (None, true) if !fallback && !flatten => Vec::new(),
+            (None, true) if upstream == Upstream::Unused && !flatten => Vec::new(),
             (None, false) => {
                 return Err(RulesError::at(
                     node,
@@ -111,14 +116,14 @@ impl Builder {
             _ => {
                 return Err(RulesError::at(
                     node,
-                    "a rule with `keep: true` takes no `to`, `fallback` or `flatten`",
+                    "a rule with `keep: true` takes no `to`, `fallback`, `standby` or `flatten`",
                 ));
             }
         };
         let scopes = scopes(spec)?;
         let rule = Arc::new(Rule {
             mirrors,
-            fallback,
+            upstream,
             flatten,
             origin,
         });
@@ -180,7 +185,7 @@ impl Builder {
         }
         let keep = Arc::new(Rule {
             mirrors: Vec::new(),
-            fallback: false,
+            upstream: Upstream::Unused,
             flatten: false,
             origin,
         });
@@ -211,7 +216,7 @@ impl Builder {
         self.count += 1;
         let rule = Arc::new(Rule {
             mirrors,
-            fallback: false,
+            upstream: Upstream::Unused,
             flatten: false,
             origin,
         });

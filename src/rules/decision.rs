@@ -1,7 +1,7 @@
 //! The one decision: where an image goes, or why it stays.
 
 use super::error::Origin;
-use super::{Entry, Health, Mirror, Rules};
+use super::{Entry, Health, Mirror, Rules, Upstream};
 use crate::image::{MAX_NAME, Reference, is_path};
 
 /// Istio replaces this image name after we have run.
@@ -21,10 +21,11 @@ pub enum Reason {
     PodSkipped,
     Paused,
     Fallback,
+    Standby,
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::NoRule,
         Self::Kept,
         Self::AlreadyMirrored,
@@ -36,6 +37,7 @@ impl Reason {
         Self::PodSkipped,
         Self::Paused,
         Self::Fallback,
+        Self::Standby,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -66,7 +68,11 @@ impl Reason {
             Self::StaticPod => ("static-pod", "it belongs to a static Pod"),
             Self::PodSkipped => ("pod-skipped", "a label on its Pod turns rewriting off"),
             Self::Paused => ("paused", "the rules are paused"),
-            Self::Fallback => ("fallback", "its mirrors are down and its rule falls back"),
+            Self::Fallback => (
+                "fallback",
+                "its mirrors are failing and its rule falls back",
+            ),
+            Self::Standby => ("standby", "its mirrors stand by until it fails to pull"),
         }
     }
 }
@@ -77,7 +83,7 @@ pub struct Context<'a> {
     pub namespace: &'a str,
     /// Set when something other than the image itself rules out a rewrite.
     pub exemption: Option<Reason>,
-    /// False under `enforce`.
+    /// Whether `fallback` and `standby` count. Under `enforce` they do not.
     pub may_fall_back: bool,
 }
 
@@ -103,6 +109,7 @@ pub struct Route<'r> {
     pub from: &'r str,
     /// Best first. At least one is a mirror.
     pub candidates: Vec<Candidate<'r>>,
+    upstream: Upstream,
 }
 
 #[derive(Clone, Debug)]
@@ -118,17 +125,18 @@ pub struct Candidate<'r> {
 impl<'r> Decision<'r> {
     /// The image and mirror that a new container gets.
     pub fn choice(&self) -> Result<(&str, &'r Mirror), Reason> {
-        match self.candidates().first() {
+        let route = match self {
+            Self::Route(route) => route,
+            Self::Leave(reason) => return Err(*reason),
+        };
+        match route.candidates.first() {
             Some(Candidate {
                 image,
                 mirror: Some(mirror),
                 ..
             }) => Ok((image, mirror)),
-            _ => Err(if let Self::Leave(reason) = self {
-                *reason
-            } else {
-                Reason::Fallback
-            }),
+            _ if route.upstream == Upstream::First => Err(Reason::Standby),
+            _ => Err(Reason::Fallback),
         }
     }
 
@@ -195,7 +203,7 @@ impl Rules {
         };
 
         let mut candidates = Vec::with_capacity(entry.rule.mirrors.len() + 1);
-        for (position, mirror) in entry.rule.mirrors.iter().enumerate() {
+        for mirror in &entry.rule.mirrors {
             // Without a path, `mirror.test:3.9` would name an image on Docker Hub.
             let has_path = !rest.is_empty() || !mirror.prefix.is_bare_host();
             if has_path && mirror.prefix.text.len() + rest.len() <= MAX_NAME {
@@ -204,7 +212,7 @@ impl Rules {
                 candidates.push(Candidate {
                     image,
                     mirror: Some(mirror),
-                    position,
+                    position: candidates.len() + 1,
                     is_down,
                 });
             }
@@ -212,18 +220,33 @@ impl Rules {
         if candidates.is_empty() {
             return Err(Reason::InvalidResult);
         }
-        if entry.rule.fallback && context.may_fall_back {
-            candidates.push(Candidate {
-                image: image.into(),
-                mirror: None,
-                position: usize::MAX,
-                is_down: false,
-            });
+        let upstream = if context.may_fall_back {
+            entry.rule.upstream
+        } else {
+            Upstream::Unused
+        };
+        let original = |position| Candidate {
+            image: image.into(),
+            mirror: None,
+            position,
+            is_down: false,
+        };
+        match upstream {
+            Upstream::Unused => {}
+            Upstream::First => candidates.insert(0, original(0)),
+            Upstream::Last => candidates.push(original(usize::MAX)),
         }
-        candidates.sort_by_key(|candidate| candidate.is_down);
+        // A source that lacks this image is still a better try than a host that does not answer.
+        candidates.sort_by_key(|candidate| {
+            (
+                candidate.is_down,
+                health.has_failed(context.namespace, &candidate.image),
+            )
+        });
         Ok(Route {
             from: &entry.from,
             candidates,
+            upstream,
         })
     }
 

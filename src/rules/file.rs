@@ -46,6 +46,8 @@ pub struct RuleSpec {
     pub keep: Option<bool>,
     /// Try the original image when every mirror has failed.
     pub fallback: Option<bool>,
+    /// Try the original image first, and the mirrors only when it fails.
+    pub standby: Option<bool>,
     /// Join the rest of the path with `__`, for registries that limit depth.
     pub flatten: Option<bool>,
     /// Only in these namespaces; `*` matches any run of characters.

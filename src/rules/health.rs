@@ -1,6 +1,7 @@
-//! What the probes last saw.
+//! What is known about the sources: the probes' word on hosts, and the Pods' on single images.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Health {
@@ -8,4 +9,14 @@ pub struct Health {
     pub down: BTreeSet<String>,
     /// Goes up each time that a mirror comes back.
     pub recoveries: u64,
+    /// By namespace, the candidates that its Pods have lately failed to pull.
+    pub failed: HashMap<String, Arc<HashSet<String>>>,
+}
+
+impl Health {
+    pub fn has_failed(&self, namespace: &str, image: &str) -> bool {
+        self.failed
+            .get(namespace)
+            .is_some_and(|images| images.contains(image))
+    }
 }

@@ -77,9 +77,19 @@ struct Entry {
 struct Rule {
     /// Empty for `keep`.
     mirrors: Vec<Arc<Mirror>>,
-    fallback: bool,
+    upstream: Upstream,
     flatten: bool,
     origin: error::Origin,
+}
+
+/// Where the original image stands among a rule's candidates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Upstream {
+    Unused,
+    /// `standby`
+    First,
+    /// `fallback`
+    Last,
 }
 
 impl Rules {

@@ -123,7 +123,7 @@ fn a_mirror_that_is_down_goes_last() {
     let order = |down: &[&str], may_fall_back| {
         let health = Health {
             down: down.iter().map(|host| host.to_string()).collect(),
-            recoveries: 0,
+            ..Health::default()
         };
         let decision = rules.decide(
             "q.io/x",
@@ -143,6 +143,37 @@ fn a_mirror_that_is_down_goes_last() {
     assert_eq!(order(&["a.io"], true), "bqa");
     assert_eq!(order(&["a.io", "b.io"], true), "qab");
     assert_eq!(order(&["a.io", "b.io"], false), "ab");
+}
+
+#[test]
+fn standby_keeps_the_original_first_until_it_fails_and_never_under_enforce() {
+    let rules = rules("rules: [{from: q.io, to: [a.io, b.io], standby: true, fallback: true}]");
+    let mut health = Health::default();
+    let order = |health: &Health, context| {
+        let decision = rules.decide("q.io/x", context, health);
+        let candidates = decision.candidates().iter();
+        candidates
+            .map(|candidate| candidate.image.chars().next().unwrap())
+            .collect::<String>()
+    };
+    let (plain, other) = (rules.context("default"), rules.context("other"));
+    assert_eq!(outcome(&rules, "default", "q.io/x"), "standby");
+    assert_eq!(order(&health, plain), "qab");
+    assert_eq!(
+        order(
+            &health,
+            Context {
+                may_fall_back: false,
+                ..plain
+            }
+        ),
+        "ab"
+    );
+
+    let failed = std::collections::HashSet::from(["q.io/x".to_owned()]);
+    health.failed.insert("default".into(), failed.into());
+    assert_eq!(order(&health, plain), "abq");
+    assert_eq!(order(&health, other), "qab");
 }
 
 #[test]
