@@ -60,13 +60,27 @@ pub fn get_text(path: &str) -> Result<String, String> {
     request(Method::GET, path, &Value::Null)
 }
 
-/// Null when it cannot be had.
+/// Null when there is no such object. Any other failure must not pass for that.
+#[track_caller]
 pub fn get(path: &str) -> Value {
-    get_text(path).map_or(Value::Null, |text| serde_json::from_str(&text).unwrap())
+    match get_text(path) {
+        Ok(text) => serde_json::from_str(&text).unwrap(),
+        Err(text) => {
+            let status: Value = serde_json::from_str(&text).unwrap_or_default();
+            let name = &status["details"]["name"];
+            assert!(
+                status["reason"] == "NotFound" && name.is_string(),
+                "GET {path}: {text}"
+            );
+            Value::Null
+        }
+    }
 }
 
+#[track_caller]
 pub fn list(path: &str) -> Vec<Value> {
-    get(path)["items"].as_array().cloned().unwrap_or_default()
+    let items = get(path)["items"].as_array().cloned();
+    items.unwrap_or_else(|| panic!("{path} is no list"))
 }
 
 pub fn minor_version() -> u32 {
