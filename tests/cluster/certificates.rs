@@ -100,7 +100,7 @@ fn a_wiped_bundle_and_a_lost_secret_are_repaired() {
         sh(&format!(
             "kubectl patch {kind}webhookconfiguration mirrorhook --type=json -p '{wipe}'"
         ));
-        within(5, "the caBundle is back", || {
+        timed("the caBundle is back", || {
             trusted_authorities()
                 .iter()
                 .all(|pem| pem.contains(&secret_field("ca.crt")))

@@ -9,7 +9,7 @@ use crate::namespace::*;
 
 fn await_probes(host: &str, is_up: bool) {
     let what = format!("{host} is seen to be {}", if is_up { "up" } else { "down" });
-    within(15, &what, || {
+    timed(&what, || {
         install::all_report(&format!("mirror_up{{registry=\"{host}\"}}"), is_up.into())
     });
 }
@@ -52,7 +52,7 @@ fn pods_stuck_before_the_install_run_once_labelled_and_each_move_is_made_once() 
     install::plain();
     assert!(namespace.has(6, is_stuck));
     namespace.label("rewrite");
-    within(10, "all six run", || namespace.has(6, is_running));
+    timed("all six run", || namespace.has(6, is_running));
     assert_eq!(identities(), before);
     assert_eq!(
         (
@@ -91,7 +91,7 @@ fn a_mirror_without_the_tag_or_the_architecture_is_passed_over_for_good() {
     for (name, apply, cause) in cases {
         let written = pod(name, &[&format!("quay.io/{name}:1")]);
         namespace.send(apply, &written).ok();
-        within(10, "it runs from the second mirror", || {
+        timed("it runs from the second mirror", || {
             namespace.runs_from(name, &format!("{MIRROR2}/q/{name}:1"))
         });
         let spec = namespace.pod(name)["spec"].take();
@@ -129,7 +129,7 @@ fn every_candidate_is_tried_and_the_fallback_holds_through_a_second_pass() {
         install::total("skips_total"),
     );
     namespace.apply(&pod("p", &[&original]));
-    within(25, "it runs from the third candidate", || {
+    timed("it runs from the third candidate", || {
         namespace.runs_from("p", &original)
     });
     assert_eq!(
@@ -241,7 +241,7 @@ fn with_no_source_it_parks_quietly_until_a_mirror_returns() {
     );
 
     drop(outage);
-    within(30, "it runs from the mirror that came back", || {
+    timed("it runs from the mirror that came back", || {
         namespace.runs_from("p", &second)
     });
     eventually("the gauge to clear", || {
@@ -342,9 +342,9 @@ fn a_private_mirrors_secret_is_copied_rotated_and_withdrawn() {
     [&owner, &namespace]
         .iter()
         .for_each(|namespace| namespace.label("rewrite"));
-    within(2, "the copy", || data(&namespace) == data(&system));
+    timed("the copy", || data(&namespace) == data(&system));
     login(&system, "open-sesame");
-    within(2, "the rotation", || data(&namespace) == data(&system));
+    timed("the rotation", || data(&namespace) == data(&system));
     namespace.apply(&pod("new", &["quay.io/app:1"]));
     eventually("the new Pod to run", || {
         namespace.runs_from("new", &format!("{PRIVATE}/q/app:1"))

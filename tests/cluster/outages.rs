@@ -187,8 +187,7 @@ fn the_api_server_going_away_restarts_nothing_and_loses_no_change() {
     let rules = format!("mirror: {MIRROR}/after-stall");
     install::edit_rules(&rules).ok();
     assert!(!install::has_rules(&rules)(), "the watches did not stall");
-    within(
-        25,
+    timed(
         "a change behind a stalled watch arrives",
         install::has_rules(&rules),
     );

@@ -96,11 +96,7 @@ fn applying_again_restarts_nothing_and_a_rule_change_moves_only_new_pods() {
     namespace.apply(&bare);
     let rules = format!("mirror: {MIRROR2}");
     install::edit_rules(&rules).ok();
-    within(
-        2,
-        "a ConfigMap edit is in force",
-        install::has_rules(&rules),
-    );
+    timed("a ConfigMap edit is in force", install::has_rules(&rules));
     namespace.apply(&bare);
     namespace
         .send("apply --server-side --force-conflicts", &bare)

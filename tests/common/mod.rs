@@ -8,6 +8,8 @@ use serde_json::Value;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_mirrorhook");
 
+const DEADLINE: Duration = Duration::from_secs(90);
+
 #[derive(Debug)]
 pub struct Run {
     pub code: i32,
@@ -73,12 +75,12 @@ pub fn sh(script: &str) -> String {
 }
 
 #[track_caller]
-fn wait(what: &str, limit: Duration, mut holds: impl FnMut() -> bool) -> Duration {
+fn wait(what: &str, mut holds: impl FnMut() -> bool) -> Duration {
     let started = Instant::now();
     while !holds() {
         assert!(
-            started.elapsed() < limit,
-            "after {limit:?}, still waiting for: {what}"
+            started.elapsed() < DEADLINE,
+            "after {DEADLINE:?}, still waiting for: {what}"
         );
         std::thread::sleep(Duration::from_millis(100));
     }
@@ -87,15 +89,14 @@ fn wait(what: &str, limit: Duration, mut holds: impl FnMut() -> bool) -> Duratio
 
 #[track_caller]
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
-    wait(what, Duration::from_secs(90), holds);
+    wait(what, holds);
 }
 
-/// For a time that the manual promises. A busy machine gets three times as long, unless SLACK=1.
+/// Also prints how long it took. The benchmarks, not the tests, hold the times that the manual promises.
 #[track_caller]
-pub fn within(seconds: u64, what: &str, holds: impl FnMut() -> bool) {
-    let slack = std::env::var("SLACK").map_or(3, |slack| slack.parse().unwrap());
-    let took = wait(what, Duration::from_secs(seconds * slack), holds);
-    println!("    {what}: {:.1} s of {seconds}", took.as_secs_f64());
+pub fn timed(what: &str, holds: impl FnMut() -> bool) {
+    let took = wait(what, holds);
+    println!("    {what}: {:.1} s", took.as_secs_f64());
 }
 
 /// The sum of the series whose text starts with `mirrorhook_` and then `series`, if there are any.

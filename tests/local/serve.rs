@@ -119,7 +119,7 @@ fn the_rules_file_reloads_however_it_is_replaced() {
         sh(&format!(
             "cd {folder}; echo 'mirror: {mirror}.test' >new; {replace}"
         ));
-        within(2, mirror, || {
+        timed(mirror, || {
             server.image_for("quay.io/a") == format!("{mirror}.test/quay.io/a")
         });
     }
