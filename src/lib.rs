@@ -25,6 +25,7 @@ mod pod;
 mod registry;
 mod rules;
 mod server;
+mod sync;
 mod text;
 
 pub use cli::run;

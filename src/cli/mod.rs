@@ -11,7 +11,6 @@ mod output;
 mod rewrite;
 mod serve;
 mod sync;
-mod sync_report;
 
 use std::process::ExitCode;
 

@@ -121,7 +121,7 @@ impl Client {
         .await
     }
 
-    pub(super) async fn manifest(
+    pub async fn manifest(
         &self,
         repository: &Repository,
         reference: &str,
@@ -139,11 +139,7 @@ impl Client {
     }
 
     /// By HEAD where that is enough, which Docker Hub does not count as a pull.
-    pub(super) async fn digest(
-        &self,
-        repository: &Repository,
-        reference: &str,
-    ) -> Result<Option<String>> {
+    pub async fn digest(&self, repository: &Repository, reference: &str) -> Result<Option<String>> {
         let head = retrying(async || {
             self.read(Method::HEAD, repository, &format!("manifests/{reference}"))
                 .await
@@ -169,7 +165,7 @@ impl Client {
         }
     }
 
-    pub(super) async fn put_manifest(
+    pub async fn put_manifest(
         &self,
         repository: &Repository,
         reference: &str,
@@ -201,7 +197,7 @@ impl Client {
         Ok(())
     }
 
-    pub(super) async fn has_blob(&self, repository: &Repository, digest: &str) -> Result<bool> {
+    pub async fn has_blob(&self, repository: &Repository, digest: &str) -> Result<bool> {
         Ok(retrying(async || {
             self.read(Method::HEAD, repository, &format!("blobs/{digest}"))
                 .await
@@ -210,7 +206,7 @@ impl Client {
         .is_some())
     }
 
-    pub(super) async fn blob(&self, repository: &Repository, digest: &str) -> Result<Chunks> {
+    pub async fn blob(&self, repository: &Repository, digest: &str) -> Result<Chunks> {
         let response = self
             .read(Method::GET, repository, &format!("blobs/{digest}"))
             .await?;
@@ -220,7 +216,7 @@ impl Client {
     }
 
     /// `None` when the blob could be mounted from `holder`, and need not be sent.
-    pub(super) async fn begin_upload(
+    pub async fn begin_upload(
         &self,
         repository: &Repository,
         digest: &str,
@@ -259,7 +255,7 @@ impl Client {
         }
     }
 
-    pub(super) async fn upload(
+    pub async fn upload(
         &self,
         repository: &Repository,
         mut upload: Upload,

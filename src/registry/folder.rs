@@ -119,7 +119,7 @@ impl Folder {
         self.index.borrow().manifests.iter().map(entry).collect()
     }
 
-    pub(super) fn digest(&self, name: &str) -> Option<String> {
+    pub fn digest(&self, name: &str) -> Option<String> {
         let index = self.index.borrow();
         let is_named = |descriptor: &&Descriptor| {
             let saved = descriptor
@@ -147,7 +147,7 @@ impl Folder {
         self.root.join("blobs").join(digest.replace(':', "/"))
     }
 
-    pub(super) async fn blob(&self, digest: &str) -> Result<Option<Chunks>> {
+    pub async fn blob(&self, digest: &str) -> Result<Option<Chunks>> {
         let file = match tokio::fs::File::open(self.path(digest)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             file => file.map_err(|error| self.failure(error))?,
@@ -161,7 +161,7 @@ impl Folder {
     }
 
     /// Reads all of it, so that saving again repairs a damaged folder.
-    pub(super) async fn has_blob(&self, blob: &Descriptor) -> Result<bool> {
+    pub async fn has_blob(&self, blob: &Descriptor) -> Result<bool> {
         let Some(chunks) = self.blob(&blob.digest).await? else {
             return Ok(false);
         };
@@ -172,7 +172,7 @@ impl Folder {
     }
 
     /// A blob has its name only once it is whole and on the disk.
-    pub(super) async fn put_blob(&self, digest: &str, mut chunks: Chunks) -> Result<()> {
+    pub async fn put_blob(&self, digest: &str, mut chunks: Chunks) -> Result<()> {
         let (partial, path) = (
             self.root.join(digest.replace(':', "-") + PARTIAL),
             self.path(digest),
@@ -197,7 +197,7 @@ impl Folder {
     }
 
     /// Small, and written without yielding, since two images may share one.
-    pub(super) fn put_manifest(&self, manifest: &Manifest) -> Result<()> {
+    pub fn put_manifest(&self, manifest: &Manifest) -> Result<()> {
         let path = self.path(&manifest.digest);
         let write = || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -206,7 +206,7 @@ impl Folder {
         write().map_err(|error| self.failure(error))
     }
 
-    pub(super) fn name(
+    pub fn name(
         &self,
         name: &str,
         manifest: &Manifest,

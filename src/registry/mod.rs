@@ -1,16 +1,13 @@
 //! All that talks to a registry, or to a saved folder that stands in for one.
 
 mod auth;
-pub mod check;
-mod client;
-mod content;
-mod copy;
-mod error;
+pub mod client;
+pub mod content;
+pub mod error;
 pub mod folder;
 mod http;
 pub mod probe;
 pub mod store;
-pub mod sync;
 mod trust;
 
 pub use client::Client;

@@ -13,7 +13,7 @@ pub enum Store<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Place<'a> {
+pub struct Place<'a> {
     pub store: Store<'a>,
     pub name: &'a str,
     pub repository: Repository,

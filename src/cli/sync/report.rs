@@ -3,9 +3,9 @@
 use indicatif::{HumanBytes, MultiProgress};
 use serde_json::json;
 
-use super::Verdict;
-use super::output::{self, Format};
-use crate::registry::sync::{Blobs, Outcome, Task};
+use crate::cli::Verdict;
+use crate::cli::output::{self, Format};
+use crate::sync::run::{Blobs, Outcome, Task};
 use crate::text::{Printable, counted};
 
 #[derive(serde::Serialize)]

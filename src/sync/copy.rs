@@ -9,10 +9,10 @@ use futures_util::future::join_all;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::{Mutex, Semaphore};
 
-use super::client::Repository;
-use super::content::{Chunks, Descriptor, Manifest};
-use super::error::{Failure, Result, retrying};
-use super::store::{Place, Store};
+use crate::registry::client::Repository;
+use crate::registry::content::{Chunks, Descriptor, Manifest};
+use crate::registry::error::{Failure, Result, retrying};
+use crate::registry::store::{Place, Store};
 
 /// Indexes may hold indexes, but not without end.
 const MAX_DEPTH: usize = 4;

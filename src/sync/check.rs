@@ -5,12 +5,12 @@ use std::str::FromStr;
 
 use futures_util::{StreamExt, stream};
 
-use super::Client;
-pub use super::content::Platform;
-use super::content::{self, Manifest};
-use super::error::{Failure, Result, retrying};
-use super::store::{Place, Store};
-use super::sync::{Outcome, Task};
+use super::run::{Outcome, Task};
+use crate::registry::Client;
+pub use crate::registry::content::Platform;
+use crate::registry::content::{self, Manifest};
+use crate::registry::error::{Failure, Result, retrying};
+use crate::registry::store::{Place, Store};
 
 impl FromStr for Platform {
     type Err = &'static str;

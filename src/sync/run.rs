@@ -7,8 +7,8 @@ use indicatif::MultiProgress;
 
 pub use super::copy::Blobs;
 use super::copy::Copier;
-use super::error::{Failure, Result};
-use super::store::{Place, Store};
+use crate::registry::error::{Failure, Result};
+use crate::registry::store::{Place, Store};
 
 /// One image to one place.
 pub struct Task<'a> {

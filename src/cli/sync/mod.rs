@@ -1,20 +1,22 @@
 //! `mirrorhook sync`
 
+mod report;
+
 use std::path::PathBuf;
 
 use super::Verdict;
 use super::images::Selection;
 use super::output::{self, Format};
-use super::sync_report::Report;
 use crate::cluster::workloads;
 use crate::image::Reference;
 use crate::manifest::inventory::{Image, Inventory};
-use crate::registry::check::{self, Platform};
 use crate::registry::folder::Folder;
 use crate::registry::store::Store;
-use crate::registry::sync::{self, Outcome, Task};
 use crate::registry::{Client, Settings};
 use crate::rules::{Context, Prefix, Reason, Rules};
+use crate::sync::check::{self, Platform};
+use crate::sync::run::{self, Outcome, Task};
+use report::Report;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("action").args(["check", "save", "load"]))]
@@ -91,7 +93,7 @@ impl Sync {
             let store =
                 |folder| Option::as_ref(folder).map_or(Store::Registry(&client), Store::Folder);
             Some(
-                sync::sync(
+                run::sync(
                     &tasks,
                     (store(&loaded), store(&saved)),
                     (parallel, bars),

@@ -1,0 +1,5 @@
+//! Which images go where.
+
+pub mod check;
+mod copy;
+pub mod run;
