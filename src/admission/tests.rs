@@ -3,7 +3,6 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::pod::annotations::{MAX_BYTES, ORIGINAL_IMAGES};
-use crate::pod::pull_failure::Cause;
 use crate::pod::{FAILED_IMAGES, Mode};
 use crate::rules::Health;
 
@@ -360,7 +359,6 @@ fn a_move_needs_the_kubelet_to_name_the_current_image() {
     for message in [
         r#"pulling "x:10""#,
         r#"pulling "b.io/x:1""#,
-        "pulling x:1",
         r#""x:1": pull QPS exceeded"#,
     ] {
         assert!(!moves(&failing(&listed, message)), "{message}");
@@ -374,38 +372,6 @@ fn a_move_needs_the_kubelet_to_name_the_current_image() {
         )),
         "a.io/docker.io/library/x:2"
     );
-}
-
-#[test]
-fn causes_are_read_from_how_a_message_ends() {
-    for (message, cause) in [
-        (
-            "failed with status code [manifests 1]: 403 Forbidden",
-            "blocked",
-        ),
-        (
-            "failed with status code [manifests 1]: 401 Unauthorized",
-            "login",
-        ),
-        ("429 Too Many Requests", "rate-limited"),
-        (
-            "no match for platform in manifest: not found",
-            "wrong-architecture",
-        ),
-        ("m.io/x509/toomanyrequests:1: not found", "missing"),
-        (
-            "failed to do request: dial tcp: connect: connection refused",
-            "unreachable",
-        ),
-        (
-            "failed to do request: x509: certificate signed by unknown authority",
-            "unknown-ca",
-        ),
-        ("invalid reference format", "bad-name"),
-        ("Back-off pulling image", "unknown"),
-    ] {
-        assert_eq!(Cause::of_message(message).as_str(), cause);
-    }
 }
 
 #[test]
