@@ -138,6 +138,7 @@ impl Serve {
             let api = Api::connect(None, None)
                 .await
                 .context("without --rules or --mirror, serve needs a cluster")?;
+            let api = api.reporting_watches_to(state.metrics.watch_up.clone());
             let namespace = self
                 .namespace
                 .clone()

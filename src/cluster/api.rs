@@ -147,6 +147,8 @@ pub(super) type Built = Result<hyper::Request<Vec<u8>>, kube::core::request::Err
 #[derive(Clone)]
 pub struct Api {
     pub(super) client: kube::Client,
+    /// Where its watches say whether they work.
+    pub(super) watch_up: Option<prometheus::IntGaugeVec>,
 }
 
 impl Api {
@@ -187,6 +189,7 @@ impl Api {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         Ok(Self {
             client: config.try_into().context("cannot use the kubeconfig")?,
+            watch_up: None,
         })
     }
 

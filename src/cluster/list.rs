@@ -50,7 +50,8 @@ impl Api {
         pick: impl Fn(&str) -> Option<T> + Copy + Send + 'static,
     ) -> Result<(Vec<T>, String), ApiError> {
         let mut params = ListParams::default().limit(PAGE_SIZE);
-        (params.field_selector, params.label_selector) = (from.fields.clone(), from.labels.clone());
+        params.field_selector = from.fields.clone();
+        params.label_selector = from.labels.clone();
         let mut items = Vec::new();
         loop {
             let request = from

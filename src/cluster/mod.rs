@@ -3,10 +3,12 @@
 pub mod api;
 pub mod certificates;
 pub mod endpoint;
-mod events;
+pub mod events;
 pub mod healer;
 pub mod installation;
 pub mod list;
+#[cfg(test)]
+mod mock;
 pub mod namespaces;
 pub mod pull_secrets;
 pub mod rules;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::{AsyncBufReadExt, StreamExt};
 use kube::api::WatchParams;
+use prometheus::IntGaugeVec;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
@@ -17,6 +18,8 @@ use super::list::{Pick, whole};
 /// The server ends each watch after this long, so a longer silence is a dead connection.
 const WATCH_SECONDS: u32 = 15;
 const STALL_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// A watch that has not failed after this long counts as working.
+const GRACE: Duration = Duration::from_secs(1);
 const MIN_RETRY: Duration = Duration::from_millis(500);
 const MAX_RETRY: Duration = Duration::from_secs(4);
 
@@ -78,59 +81,128 @@ struct Metadata {
 }
 
 impl Api {
+    /// Has the watches of the returned handle set a gauge by resource: 1 while they work.
+    pub fn reporting_watches_to(self, gauge: IntGaugeVec) -> Self {
+        Self {
+            watch_up: Some(gauge),
+            ..self
+        }
+    }
+
     /// The first change is always [`Change::All`].
     pub(super) fn watch<T: Send + 'static>(
         &self,
         collection: Collection,
         pick: Pick<T>,
     ) -> mpsc::Receiver<Change<T>> {
+        self.watch_picking(
+            collection,
+            Picks {
+                listed: pick,
+                changed: pick,
+            },
+        )
+    }
+
+    pub(super) fn watch_picking<T: Send + 'static>(
+        &self,
+        collection: Collection,
+        picks: Picks<T>,
+    ) -> mpsc::Receiver<Change<T>> {
         let (changes, receiver) = mpsc::channel(16);
-        tokio::spawn(
-            Watcher {
-                api: self.clone(),
-                collection,
-                pick,
-                changes,
-                version: None,
-            }
-            .run(),
-        );
+        let watcher = Watcher {
+            api: self.clone(),
+            resource: resource_label(&collection),
+            collection,
+            picks,
+            changes,
+            version: None,
+            state: State::Starting,
+        };
+        tokio::spawn(watcher.run());
         receiver
     }
+}
+
+/// A list is held whole and a change is not, so it may pay to keep less of the first.
+pub(super) struct Picks<T> {
+    pub listed: Pick<T>,
+    pub changed: Pick<T>,
+}
+
+/// `pods`, or `secrets/NAME` for the objects of one name.
+fn resource_label(collection: &Collection) -> String {
+    let resource = collection.path().rsplit('/').next().unwrap_or_default();
+    let fields = collection.fields.as_deref().unwrap_or_default();
+    match fields.strip_prefix("metadata.name=") {
+        Some(name) => format!("{resource}/{name}"),
+        None => resource.into(),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Starting,
+    Up,
+    /// With the status of the refusal, if the API server answered at all.
+    Down(Option<u16>),
 }
 
 struct Watcher<T> {
     api: Api,
     collection: Collection,
-    pick: Pick<T>,
+    resource: String,
+    picks: Picks<T>,
     changes: mpsc::Sender<Change<T>>,
     version: Option<String>,
+    state: State,
 }
 
 impl<T: Send + 'static> Watcher<T> {
     async fn run(mut self) {
+        self.report(false);
         let mut retry = MIN_RETRY;
         while !self.changes.is_closed() {
             let started = Instant::now();
-            let result = self.follow().await;
-            let resource = self.collection.path();
-            match result {
-                Ok(()) if retry > MIN_RETRY => {
-                    info!(resource, "watching again");
-                    retry = MIN_RETRY;
-                }
-                Ok(()) => {}
+            match self.follow().await {
+                Ok(()) => retry = MIN_RETRY,
                 Err(error) => {
-                    if retry == MIN_RETRY && error.code() != Some(410) {
-                        warn!(resource, %error, "watch interrupted; serving from memory and retrying");
-                    }
-                    // Too old, or too new after a restore. Anything else can resume without a list.
-                    self.version
-                        .take_if(|_| matches!(error.code(), Some(400 | 410 | 504)));
+                    self.note_failure(&error, retry == MIN_RETRY);
                     retry = MAX_RETRY.min(retry * 2);
                 }
             }
             sleep_until(started + retry).await;
+        }
+    }
+
+    fn note_failure(&mut self, error: &ApiError, is_first: bool) {
+        let code = error.code();
+        // Too old, or too new after a restore. Anything else can resume without a list.
+        if matches!(code, Some(400 | 410 | 504)) {
+            self.version = None;
+        }
+        let is_routine = is_first && code == Some(410);
+        if is_routine || self.state == State::Down(code) {
+            return;
+        }
+        warn!(resource = self.resource, %error, "watch is down; serving from memory and retrying");
+        self.state = State::Down(code);
+        self.report(false);
+    }
+
+    fn note_success(&mut self) {
+        match self.state {
+            State::Up => return,
+            State::Starting => info!(resource = self.resource, "watching"),
+            State::Down(_) => info!(resource = self.resource, "watching again"),
+        }
+        self.state = State::Up;
+        self.report(true);
+    }
+
+    fn report(&self, is_up: bool) {
+        if let Some(gauge) = &self.api.watch_up {
+            gauge.with_label_values(&[&self.resource]).set(is_up.into());
         }
     }
 
@@ -140,47 +212,57 @@ impl<T: Send + 'static> Watcher<T> {
             None => self.list().await?,
         };
         let mut params = WatchParams::default().timeout(WATCH_SECONDS);
-        (params.field_selector, params.label_selector) = (
-            self.collection.fields.clone(),
-            self.collection.labels.clone(),
-        );
-        let request = self
-            .collection
-            .request()
-            .watch(&params, &version)
-            .map_err(|error| ApiError::transport(&error))?;
+        params.field_selector = self.collection.fields.clone();
+        params.label_selector = self.collection.labels.clone();
+        let request = self.collection.request().watch(&params, &version);
+        let request = request.map_err(|error| ApiError::transport(&error))?;
         let body = timeout(STALL_TIMEOUT, self.api.client.request_stream(request)).await;
         let mut lines = Box::pin(body.map_err(|_| ApiError::timed_out())??.lines());
 
-        while let Some(line) = timeout(STALL_TIMEOUT, lines.next())
-            .await
-            .map_err(|_| ApiError::timed_out())?
-        {
-            let line = line.map_err(|error| ApiError::transport(&error))?;
-            let cut = || ApiError::Transport("the watch ended in the middle of an event".into());
-            let Line { kind, object } = serde_json::from_str(&line).map_err(|_| cut())?;
-            let Header {
-                metadata,
-                code,
-                message,
-            } = whole(object.get()).ok_or_else(cut)?;
-            let key = Key {
-                namespace: metadata.namespace,
-                name: metadata.name,
+        // A watch that fails does so in its first line, after a status of 200.
+        let mut patience = GRACE;
+        loop {
+            let line = match timeout(patience, lines.next()).await {
+                Ok(Some(line)) => Some(line.map_err(|error| ApiError::transport(&error))?),
+                Ok(None) => return Ok(()),
+                Err(_) if patience == GRACE => None,
+                Err(_) => return Err(ApiError::timed_out()),
             };
-            match kind {
-                "ERROR" => return Err(ApiError::Status { code, message }),
-                "BOOKMARK" => {}
-                "DELETED" => self.send(Change::One(key, None)).await,
-                _ => self.send(Change::One(key, (self.pick)(object.get()))).await,
+            if let Some(line) = line {
+                self.take_in(&line).await?;
             }
-            self.version = Some(metadata.resource_version);
+            self.note_success();
+            patience = STALL_TIMEOUT;
         }
+    }
+
+    async fn take_in(&mut self, line: &str) -> Result<(), ApiError> {
+        let cut = || ApiError::Transport("the watch ended in the middle of an event".into());
+        let Line { kind, object } = serde_json::from_str(line).map_err(|_| cut())?;
+        let Header {
+            metadata,
+            code,
+            message,
+        } = whole(object.get()).ok_or_else(cut)?;
+        let key = Key {
+            namespace: metadata.namespace,
+            name: metadata.name,
+        };
+        match kind {
+            "ERROR" => return Err(ApiError::Status { code, message }),
+            "BOOKMARK" => {}
+            "DELETED" => self.send(Change::One(key, None)).await,
+            _ => {
+                self.send(Change::One(key, (self.picks.changed)(object.get())))
+                    .await
+            }
+        }
+        self.version = Some(metadata.resource_version);
         Ok(())
     }
 
     async fn list(&mut self) -> Result<String, ApiError> {
-        let pick = self.pick;
+        let pick = self.picks.listed;
         let keyed = move |json: &str| {
             let item = pick(json)?;
             let Metadata {
@@ -190,11 +272,81 @@ impl<T: Send + 'static> Watcher<T> {
         };
         let (items, version) = self.api.list_versioned(&self.collection, keyed).await?;
         self.send(Change::All(items)).await;
+        if self.state == State::Starting {
+            self.note_success();
+        }
         Ok(self.version.insert(version).clone())
     }
 
     async fn send(&self, change: Change<T>) {
         // `run` stops when nobody listens.
         let _ = self.changes.send(change).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prometheus::Opts;
+    use serde_json::{Value, json};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::cluster::mock::{self, MockServer};
+
+    fn pod(version: &str) -> Value {
+        json!({"metadata": {"name": "p", "resourceVersion": version}})
+    }
+
+    fn watch_pods() -> (
+        MockServer,
+        mpsc::Receiver<Change<Value>>,
+        prometheus::IntGauge,
+    ) {
+        let (api, server) = mock::start();
+        let gauges = IntGaugeVec::new(Opts::new("up", "up"), &["resource"]).unwrap();
+        let api = api.reporting_watches_to(gauges.clone());
+        let changes = api.watch(Collection::new("v1", "pods", None), whole);
+        (server, changes, gauges.with_label_values(&["pods"]))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_after_an_expiry_is_reported_until_the_watch_is_back() {
+        let (mut server, mut changes, up) = watch_pods();
+        server.serve("/api/v1/pods", &[]).await.fail(410);
+        let relist = server.expect("GET").await;
+        assert_eq!(up.get(), 1, "an expiry alone is routine");
+        relist.refuse(403);
+
+        let retry = server.expect("GET").await;
+        assert_eq!(up.get(), 0);
+        retry.list(&[pod("7")]);
+        server.expect("WATCH").await.stream().fail(500);
+        let resumed = server.expect("WATCH").await;
+        assert_eq!(
+            up.get(),
+            0,
+            "neither a list nor a watch that fails at once is a working watch"
+        );
+
+        let _stream = resumed.stream();
+        sleep(2 * GRACE).await;
+        assert_eq!(up.get(), 1);
+        assert_eq!(changes.recv().await.unwrap().into_single(), None);
+        assert_eq!(changes.recv().await.unwrap().into_single(), Some(pod("7")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_watch_is_resumed_from_its_last_version() {
+        let (mut server, _changes, up) = watch_pods();
+        let stream = server.serve("/api/v1/pods", &[]).await;
+        stream.send("MODIFIED", &pod("8"));
+        let started = Instant::now();
+        let resumed = server.expect("WATCH").await;
+        assert!(
+            resumed.query.contains("resourceVersion=8"),
+            "{}",
+            resumed.query
+        );
+        assert_eq!((started.elapsed(), up.get()), (STALL_TIMEOUT, 0));
     }
 }

@@ -24,6 +24,7 @@ pub struct Metrics {
     rules_info: IntGaugeVec,
     pub(super) certificate_expiry: IntGauge,
     pub mirror_up: IntGaugeVec,
+    pub watch_up: IntGaugeVec,
     pub heals: IntCounterVec,
     pub stuck: IntGaugeVec,
     pub dropped_log_lines: IntCounter,
@@ -84,6 +85,11 @@ impl Metrics {
                 "When the served certificate expires.",
             )?,
             mirror_up: gauges("mirror_up", "Whether a mirror answers probes.", "registry")?,
+            watch_up: gauges(
+                "watch_up",
+                "Whether a watch on the API server works.",
+                "resource",
+            )?,
             heals: counters(
                 "heals_total",
                 "Containers moved to another image.",
