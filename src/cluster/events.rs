@@ -1,11 +1,23 @@
 //! Kubernetes Events, written once however many replicas have the same news.
 
+use std::collections::VecDeque;
+use std::time::Duration;
+
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
+use super::api::ApiError;
 use super::{Api, Collection, NAME};
 use crate::text::{Printable, fingerprint};
+
+const MAX_WAITING: usize = 2000;
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(120);
+/// The API server would have deleted the Event by then.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
 pub struct Subject {
@@ -27,6 +39,18 @@ pub struct Event {
 impl Api {
     /// Whether the Event now exists.
     pub(super) async fn publish(&self, subject: &Subject, event: &Event) -> bool {
+        let written = self.write_event(subject, event, Timestamp::now()).await;
+        written
+            .inspect_err(|error| complain(subject, error))
+            .is_ok()
+    }
+
+    async fn write_event(
+        &self,
+        subject: &Subject,
+        event: &Event,
+        time: Timestamp,
+    ) -> Result<(), ApiError> {
         let Subject {
             kind,
             namespace,
@@ -35,7 +59,7 @@ impl Api {
         } = subject;
         let stem: String = name.chars().take(200).collect();
         let unique = fingerprint(&format!("{uid} {} {}", event.reason, event.topic));
-        let now = format!("{:.0}", Timestamp::now());
+        let now = format!("{time:.0}");
         let object = json!({
             "metadata": {"name": format!("{}.{unique}", stem.trim_end_matches(['.', '-']))},
             "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": namespace, "name": name, "uid": uid},
@@ -47,13 +71,121 @@ impl Api {
             "firstTimestamp": now,
             "lastTimestamp": now,
         });
-        let error = self
+        match self
             .create(&Collection::core("events", namespace), &object, false)
             .await
-            .err();
-        let error = error.filter(|error| !error.is_conflict());
-        error
-            .inspect(|error| warn!(namespace, name, %error, "cannot write an Event"))
-            .is_none()
+        {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn complain(subject: &Subject, error: &ApiError) {
+    warn!(namespace = subject.namespace, name = subject.name, %error, "cannot write an Event");
+}
+
+/// Writes Events in the background, and sends again those that fail.
+#[derive(Clone)]
+pub struct Outbox(mpsc::Sender<Letter>);
+
+struct Letter {
+    subject: Subject,
+    event: Event,
+    time: Timestamp,
+    posted: Instant,
+    due: Instant,
+    pause: Duration,
+}
+
+impl Outbox {
+    pub fn open(api: Api) -> Self {
+        let (sender, letters) = mpsc::channel(MAX_WAITING);
+        tokio::spawn(deliver(api, letters));
+        Self(sender)
+    }
+
+    pub fn post(&self, subject: Subject, event: Event) {
+        let now = Instant::now();
+        let letter = Letter {
+            subject,
+            event,
+            time: Timestamp::now(),
+            posted: now,
+            due: now,
+            pause: FIRST_RETRY,
+        };
+        if self.0.try_send(letter).is_err() {
+            warn!("an Event is dropped, since {MAX_WAITING} are waiting");
+        }
+    }
+}
+
+/// New Events go first, so that a namespace which refuses them holds up no other.
+async fn deliver(api: Api, mut new: mpsc::Receiver<Letter>) {
+    let mut failed: VecDeque<Letter> = VecDeque::new();
+    loop {
+        let next_due = failed.front().map(|letter| letter.due);
+        let next = tokio::select! {
+            biased;
+            letter = new.recv() => letter,
+            () = sleep_until(next_due.unwrap_or_else(Instant::now)), if next_due.is_some() => failed.pop_front(),
+        };
+        let Some(mut letter) = next else { return };
+        let Err(error) = api
+            .write_event(&letter.subject, &letter.event, letter.time)
+            .await
+        else {
+            continue;
+        };
+        if letter.pause == FIRST_RETRY {
+            complain(&letter.subject, &error);
+        }
+        if error.is_not_found() || letter.posted.elapsed() > GIVE_UP_AFTER {
+            continue;
+        }
+        letter.due = Instant::now() + letter.pause;
+        letter.pause = LONGEST_RETRY.min(letter.pause * 2);
+        failed.insert(
+            failed.partition_point(|other| other.due <= letter.due),
+            letter,
+        );
+        failed.truncate(MAX_WAITING);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::mock;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_is_sent_again_with_growing_pauses_until_it_exists() {
+        let (api, mut server) = mock::start();
+        let outbox = Outbox::open(api);
+        let subject = Subject {
+            kind: "Pod",
+            namespace: "a".into(),
+            name: "p".into(),
+            uid: "u".into(),
+        };
+        let event = Event {
+            reason: "Told",
+            is_warning: true,
+            topic: String::new(),
+            message: "news".into(),
+        };
+        outbox.post(subject, event);
+
+        let started = Instant::now();
+        for (second, code) in [(0, 500), (2, 403), (6, 429), (14, 409)] {
+            let call = server.expect("POST /api/v1/namespaces/a/events").await;
+            assert_eq!(
+                (started.elapsed().as_secs(), &call.body["message"]),
+                (second, &json!("news"))
+            );
+            call.refuse(code);
+        }
+        assert!(server.call_within(GIVE_UP_AFTER, "POST").await.is_none());
     }
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::events::{Event, Subject};
+use super::events::{Event, Outbox, Subject};
 use super::list::whole;
 use super::{Api, Collection};
 use crate::rules::{CONFIG_MAP_KEY, Rules, RulesError};
@@ -16,6 +16,26 @@ pub fn text_of(config_map: &ConfigMap) -> Option<&str> {
         .map(String::as_str)
 }
 
+/// Enough of the ConfigMap to tell whether its rules have changed.
+#[derive(PartialEq, Eq)]
+enum Seen {
+    Missing,
+    NoKey,
+    Text { fingerprint: String },
+}
+
+impl Seen {
+    fn of(config_map: Option<&ConfigMap>) -> Self {
+        match config_map.map(text_of) {
+            None => Self::Missing,
+            Some(None) => Self::NoKey,
+            Some(Some(text)) => Self::Text {
+                fingerprint: fingerprint(text),
+            },
+        }
+    }
+}
+
 /// Calls `offer` with the rules as they are, and again whenever they change.
 pub async fn follow(
     api: Api,
@@ -27,6 +47,7 @@ pub async fn follow(
         Collection::core("configmaps", &namespace).named(&name),
         whole::<ConfigMap>,
     );
+    let outbox = Outbox::open(api);
     let mut subject = Subject {
         kind: "ConfigMap",
         namespace,
@@ -36,14 +57,12 @@ pub async fn follow(
     let mut last_seen = None;
     while let Some(change) = changes.recv().await {
         let config_map = change.into_single();
-        let seen = Some(
-            config_map
-                .as_ref()
-                .map(|config_map| text_of(config_map).map(fingerprint)),
-        );
-        if std::mem::replace(&mut last_seen, seen.clone()) == seen {
+        let seen = Some(Seen::of(config_map.as_ref()));
+        if seen == last_seen {
             continue;
         }
+        last_seen = seen;
+
         let mut version = String::new();
         let result = match config_map {
             None => Err(RulesError::unplaced(format!(
@@ -73,8 +92,7 @@ pub async fn follow(
                 topic: version,
                 message,
             };
-            let (api, subject) = (api.clone(), subject.clone());
-            tokio::spawn(async move { api.publish(&subject, &event).await });
+            outbox.post(subject.clone(), event);
         }
         offer(result);
     }
