@@ -6,18 +6,22 @@ use std::time::Duration;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::api::ApiError;
 use super::list::whole;
 use super::namespaces::{LiveNamespaces, Namespaces};
-use super::watch::Key;
+use super::watch::{Change, Key};
 use super::{Api, Collection};
 
 /// Marks the Secrets that we made, and so may change.
 const COPIED_FROM: &str = "mirrorhook.io/copied-from";
 const LOGIN_TYPES: [&str; 2] = ["kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"];
-const RETRY: Duration = Duration::from_secs(5);
+/// People rotate a login by deleting its Secret and creating it again.
+const GRACE: Duration = Duration::from_secs(3600);
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
 const WRITE_PAUSE: Duration = Duration::from_millis(20);
 
 struct Login {
@@ -46,68 +50,143 @@ enum Write<'a> {
     Delete { version: &'a str },
 }
 
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Present(&'a Login),
+    /// Missing for less than [`GRACE`], so its copies stay.
+    Awaited,
+    Gone,
+}
+
+/// When a namespace that refused a write gets the next one.
+struct Refusal {
+    retry_at: Instant,
+    pause: Duration,
+}
+
+struct Copier {
+    api: Api,
+    /// The Secret that is copied.
+    origin: Key,
+    known: HashMap<Key, Login>,
+    missing_since: Option<Instant>,
+    refusals: HashMap<String, Refusal>,
+}
+
 pub async fn copy(api: Api, home: String, name: String, mut namespaces: LiveNamespaces) {
     let mut changes = api.watch(Collection::new("v1", "secrets", None).named(&name), read);
-    let mut known = HashMap::new();
-    let mut complaints = HashSet::new();
+    let mut copier = Copier {
+        api,
+        origin: Key {
+            namespace: home,
+            name,
+        },
+        known: HashMap::new(),
+        missing_since: None,
+        refusals: HashMap::new(),
+    };
     let Some(first) = changes.recv().await else {
         return;
     };
-    first.apply_to(&mut known);
+    copier.take_in(first);
     loop {
-        let source = known.get(&Key {
-            namespace: home.clone(),
-            name: name.clone(),
-        });
-        let source = source.filter(|source| LOGIN_TYPES.contains(&&*source.kind));
-        let writes = namespaces
-            .borrow_and_update()
-            .as_ref()
-            .map(|namespaces| plan(&home, source, &known, namespaces));
-        let mut problems = HashSet::new();
-        problems.extend(
-            source
-                .is_none()
-                .then(|| format!("{home} has no registry login of that name")),
-        );
-        for (namespace, write) in writes.unwrap_or_default() {
-            match perform(
-                &api,
-                &home,
-                &Key {
-                    namespace: namespace.clone(),
-                    name: name.clone(),
-                },
-                write,
-            )
-            .await
-            {
-                Ok(action) => info!(namespace, secret = name, action, "pull Secret copy"),
-                Err(error) if error.is_conflict() || error.is_not_found() => {}
-                Err(error) => drop(problems.insert(format!("in {namespace}: {error}"))),
-            }
-            tokio::time::sleep(WRITE_PAUSE).await;
-        }
-        problems
-            .difference(&complaints)
-            .for_each(|problem| warn!(secret = name, problem, "cannot copy a pull Secret"));
-        complaints = problems;
-
+        copier.reconcile(&mut namespaces).await;
         tokio::select! {
-            Some(change) = changes.recv() => change.apply_to(&mut known),
+            Some(change) = changes.recv() => copier.take_in(change),
             Ok(()) = namespaces.changed() => {}
-            () = tokio::time::sleep(RETRY) => {}
+            () = sleep(FIRST_RETRY) => {}
         }
         // Our own writes come back as changes; planning after each one would repeat the rest.
-        while let Ok(Some(change)) = tokio::time::timeout(WRITE_PAUSE, changes.recv()).await {
-            change.apply_to(&mut known);
+        while let Ok(Some(change)) = timeout(WRITE_PAUSE, changes.recv()).await {
+            copier.take_in(change);
+        }
+    }
+}
+
+fn is_login(secret: &Login) -> bool {
+    LOGIN_TYPES.contains(&&*secret.kind)
+}
+
+impl Copier {
+    fn take_in(&mut self, change: Change<Login>) {
+        change.apply_to(&mut self.known);
+        if self.known.get(&self.origin).is_some_and(is_login) {
+            self.missing_since = None;
+        } else if self.missing_since.is_none() {
+            self.missing_since = Some(Instant::now());
+            warn!(
+                namespace = self.origin.namespace,
+                secret = self.origin.name,
+                "there is no registry login of that name; any copies stay for an hour"
+            );
+        }
+    }
+
+    /// A watch that is down would not show the source's return, so the API server has the last word.
+    async fn is_source_gone(&self) -> bool {
+        let has_copies = self
+            .known
+            .values()
+            .any(|secret| secret.copied_from.is_some());
+        if !has_copies
+            || self
+                .missing_since
+                .is_none_or(|since| since.elapsed() < GRACE)
+        {
+            return false;
+        }
+        let origin = Collection::core("secrets", &self.origin.namespace).named(&self.origin.name);
+        let found = self.api.list(&origin, read).await;
+        found.is_ok_and(|found| !found.iter().any(is_login))
+    }
+
+    async fn reconcile(&mut self, namespaces: &mut LiveNamespaces) {
+        let source = match self.known.get(&self.origin) {
+            Some(source) if is_login(source) => Source::Present(source),
+            _ if self.is_source_gone().await => Source::Gone,
+            _ => Source::Awaited,
+        };
+        let (home, secret) = (&self.origin.namespace, &self.origin.name);
+        let writes = match &*namespaces.borrow_and_update() {
+            Some(namespaces) => plan(home, source, &self.known, namespaces),
+            None => return,
+        };
+        let mut earlier = std::mem::take(&mut self.refusals);
+        for (namespace, write) in writes {
+            let mut pause = FIRST_RETRY;
+            if let Some(refusal) = earlier.remove(&namespace) {
+                if Instant::now() < refusal.retry_at {
+                    self.refusals.insert(namespace, refusal);
+                    continue;
+                }
+                pause = LONGEST_RETRY.min(refusal.pause * 2);
+            }
+            let key = Key {
+                namespace: namespace.clone(),
+                name: secret.clone(),
+            };
+            match perform(&self.api, home, &key, write).await {
+                Ok(action) => info!(namespace, secret, action, "pull Secret copy"),
+                Err(error) if error.is_conflict() || error.is_not_found() => {}
+                Err(error) => {
+                    warn!(namespace, secret, %error, "cannot copy a pull Secret; retrying in {} s", pause.as_secs());
+                    self.refusals.insert(
+                        namespace,
+                        Refusal {
+                            retry_at: Instant::now() + pause,
+                            pause,
+                        },
+                    );
+                }
+            }
+            sleep(WRITE_PAUSE).await;
         }
     }
 }
 
 fn plan<'a>(
     home: &str,
-    source: Option<&'a Login>,
+    source: Source<'a>,
     known: &'a HashMap<Key, Login>,
     namespaces: &Namespaces,
 ) -> Vec<(String, Write<'a>)> {
@@ -118,24 +197,23 @@ fn plan<'a>(
         if key.namespace == home || copy.copied_from.as_deref() != Some(home) {
             continue;
         }
-        // A Secret's type cannot change, so that takes a new one.
-        let write = match source.filter(|source| is_wanted && source.kind == copy.kind) {
-            Some(source) if source.data == copy.data => continue,
-            Some(source) => Write::Update {
-                version: &copy.version,
-                source,
-            },
-            None => Write::Delete {
-                version: &copy.version,
-            },
+        let version = &copy.version;
+        let write = match source {
+            _ if !is_wanted => Write::Delete { version },
+            Source::Gone => Write::Delete { version },
+            Source::Awaited => continue,
+            // A Secret's type cannot change, so that takes a new one.
+            Source::Present(source) if source.kind != copy.kind => Write::Delete { version },
+            Source::Present(source) if source.data == copy.data => continue,
+            Source::Present(source) => Write::Update { version, source },
         };
         writes.push((key.namespace.clone(), write));
     }
-    writes.extend(
-        lacking
-            .into_iter()
-            .filter_map(|namespace| Some((namespace.into(), Write::Create(source?)))),
-    );
+    if let Source::Present(source) = source {
+        for namespace in lacking {
+            writes.push((namespace.into(), Write::Create(source)));
+        }
+    }
     writes
 }
 
@@ -167,5 +245,79 @@ async fn perform(
             .delete(&secrets, &key.name, version)
             .await
             .map(|()| "removed"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+    use tokio::sync::watch;
+
+    use super::*;
+    use crate::cluster::mock::{self, MockServer, Stream};
+    use crate::cluster::namespaces;
+
+    fn secret(namespace: &str, data: &str) -> Value {
+        let labels = (namespace != "home").then(|| json!({COPIED_FROM: "home"}));
+        json!({"metadata": {"namespace": namespace, "name": "login", "resourceVersion": "2", "labels": labels},
+            "type": LOGIN_TYPES[0], "data": {"k": data}})
+    }
+
+    async fn start(secrets: &[Value]) -> (MockServer, Stream) {
+        let (api, mut server) = mock::start();
+        let (publish, live) = watch::channel(None);
+        tokio::spawn(namespaces::follow(api.clone(), None, true, publish));
+        tokio::spawn(copy(api, "home".into(), "login".into(), live));
+        let team = json!({"metadata": {"name": "team"}});
+        server
+            .serve("/api/v1/namespaces", &[team])
+            .await
+            .keep_alive();
+        let stream = server.serve("/api/v1/secrets", secrets).await;
+        stream.keep_alive();
+        (server, stream)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn copies_outlive_a_rotation_and_go_an_hour_after_their_source() {
+        let (mut server, stream) = start(&[secret("home", "b2xk"), secret("team", "b2xk")]).await;
+        stream.send("DELETED", &secret("home", "b2xk"));
+        assert!(server.call_within(GRACE / 2, "").await.is_none());
+        stream.send("ADDED", &secret("home", "bmV3"));
+        let update = server.expect("").await;
+        assert_eq!(update.line, "PATCH /api/v1/namespaces/team/secrets/login");
+        update.reply(&json!({}));
+        stream.send("MODIFIED", &secret("team", "bmV3"));
+
+        stream.send("DELETED", &secret("home", "bmV3"));
+        assert!(server.call_within(GRACE - FIRST_RETRY, "").await.is_none());
+        let look = "GET /api/v1/namespaces/home/secrets";
+        server.expect(look).await.list(&[secret("home", "bmV3")]);
+        assert!(
+            server
+                .call_within(FIRST_RETRY / 2, "DELETE")
+                .await
+                .is_none(),
+            "the watch had missed its return"
+        );
+        server.expect(look).await.list(&[]);
+        server
+            .expect("DELETE /api/v1/namespaces/team/secrets/login")
+            .await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refused_copy_is_tried_ever_more_seldom() {
+        let (mut server, _stream) = start(&[secret("home", "b2xk")]).await;
+        server.expect("PATCH").await.refuse(403);
+        for expected in [5, 10, 20, 40, 80, 160, 300, 300] {
+            let since = Instant::now();
+            server.expect("PATCH").await.refuse(403);
+            let pause = since.elapsed().as_secs();
+            assert!(
+                (expected..=expected + 5).contains(&pause),
+                "{pause} s, and not {expected}"
+            );
+        }
     }
 }
