@@ -15,6 +15,7 @@ use crate::text::Printable;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
@@ -144,6 +145,20 @@ impl Collection {
 
 pub(super) type Built = Result<hyper::Request<Vec<u8>>, kube::core::request::Error>;
 
+/// Rides out a moment's overload, and then reports the server's own words.
+pub(super) async fn retry_if_busy<T, F: Future<Output = kube::Result<T>>>(
+    send: impl Fn() -> F,
+) -> Result<T, ApiError> {
+    for pause in RETRY_PAUSES {
+        match send().await.map_err(ApiError::from) {
+            Err(error) if matches!(error.code(), Some(429 | 503 | 504)) => {}
+            answer => return answer,
+        }
+        tokio::time::sleep(pause).await;
+    }
+    Ok(send().await?)
+}
+
 #[derive(Clone)]
 pub struct Api {
     pub(super) client: kube::Client,
@@ -187,6 +202,9 @@ impl Api {
                 })?,
         };
         config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // kube's own retries outlast our deadlines, and so hide the server's answer.
+        config.default_retry = false;
+        super::proxy::honour_exceptions(&mut config);
         Ok(Self {
             client: config.try_into().context("cannot use the kubeconfig")?,
             watch_up: None,
@@ -200,11 +218,10 @@ impl Api {
 
     pub(super) async fn call(&self, request: Built) -> Result<String, ApiError> {
         let request = request.map_err(|error| ApiError::transport(&error))?;
-        Ok(
-            tokio::time::timeout(CALL_TIMEOUT, self.client.request_text(request))
-                .await
-                .map_err(|_| ApiError::timed_out())??,
-        )
+        let answer = retry_if_busy(|| self.client.request_text(request.clone()));
+        tokio::time::timeout(CALL_TIMEOUT, answer)
+            .await
+            .map_err(|_| ApiError::timed_out())?
     }
 
     async fn call_json<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use tokio::time::timeout;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::api::{Api, ApiError, Collection};
+use super::api::{Api, ApiError, Collection, retry_if_busy};
 
 const PAGE_SIZE: u32 = 500;
 /// Small control planes really do take two minutes.
@@ -58,7 +58,8 @@ impl Api {
                 .request()
                 .list(&params)
                 .map_err(|error| ApiError::transport(&error))?;
-            let body = timeout(FIRST_BYTE_TIMEOUT, self.client.request_stream(request)).await;
+            let answer = retry_if_busy(|| self.client.request_stream(request.clone()));
+            let body = timeout(FIRST_BYTE_TIMEOUT, answer).await;
             let chunks = futures_util::stream::try_unfold(
                 Box::pin(body.map_err(|_| ApiError::timed_out())??),
                 |mut body| async {

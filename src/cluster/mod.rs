@@ -10,6 +10,7 @@ pub mod list;
 #[cfg(test)]
 mod mock;
 pub mod namespaces;
+mod proxy;
 pub mod pull_secrets;
 pub mod rules;
 mod watch;

@@ -7,6 +7,7 @@ mod front;
 mod registry;
 mod server;
 
+mod api_server;
 mod commands;
 mod import;
 mod limits;
