@@ -19,6 +19,7 @@ mod doctor;
 mod healing;
 mod image;
 mod import;
+mod install;
 mod manifest;
 mod pki;
 mod pod;

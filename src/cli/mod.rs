@@ -8,6 +8,7 @@ mod import;
 mod input;
 mod options;
 mod output;
+mod pack;
 mod rewrite;
 mod serve;
 mod sync;
@@ -47,6 +48,8 @@ enum Command {
     Images(images::Images),
     /// Copy images to where the rules send them
     Sync(sync::Sync),
+    /// Write mirrorhook's own image as a tarball, to load on nodes
+    Pack(pack::Pack),
     /// Print the JSON Schema of the rules
     Schema,
     /// Print a completion script for a shell
@@ -83,6 +86,7 @@ pub fn run() -> ExitCode {
         Command::Import(command) => command.run(),
         Command::Images(command) => block_on(command.run()),
         Command::Sync(command) => block_on(command.run()),
+        Command::Pack(command) => command.run(),
         Command::Schema => output::json(&crate::rules::json_schema()).map(|()| Verdict::Fine),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -12,6 +12,7 @@ mod commands;
 mod import;
 mod limits;
 mod monitoring;
+mod pack;
 mod rewrite;
 mod serve;
 mod sync;
