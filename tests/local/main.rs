@@ -10,6 +10,7 @@ mod server;
 mod api_server;
 mod commands;
 mod import;
+mod kubectl;
 mod limits;
 mod monitoring;
 mod pack;
