@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Context as _;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::options::{self, ClusterAccess, RulesSource};
 use super::output::{self, Format};
 use super::{Verdict, input};
 use crate::cluster::workloads;
-use crate::manifest::inventory::{Image, Inventory};
+use crate::manifest::inventory::{Image, InputFile, Inventory};
 use crate::rules::{Context, Reason, Rules};
 use crate::text::{self, printable};
 
@@ -18,15 +18,30 @@ pub struct Selection {
     /// Images, as a Pod would name them
     #[arg(value_name = "IMAGE")]
     images: Vec<String>,
-    /// Manifests, or a list with one image to a line; - is standard input; may be repeated
+    /// Manifests, a list of images, or a folder of manifests; - is standard input; may be repeated
     #[arg(short, long, value_name = "FILE")]
     file: Vec<PathBuf>,
+    /// Read the folders inside a folder too
+    #[arg(short = 'R', long, requires = "file")]
+    recursive: bool,
     /// The cluster's Pods, by their original images, and its workload templates
     #[arg(long)]
     pub cluster: bool,
     /// With --cluster, only this namespace; otherwise that of images which name none
     #[arg(short, long, value_parser = options::namespace)]
     pub namespace: Option<String>,
+    /// Leave out images that are named only in arguments, environment, ConfigMaps or custom resources
+    #[arg(long)]
+    pub no_mentions: bool,
+    /// Besides workloads, search only these for mentions, such as configmaps,plans.upgrade.cattle.io; or none
+    /// [default: ConfigMaps and all custom resources]
+    #[arg(
+        long,
+        value_name = "RESOURCE",
+        value_delimiter = ',',
+        requires = "cluster"
+    )]
+    pub mention_resources: Vec<String>,
     #[command(flatten)]
     pub source: RulesSource,
     #[command(flatten)]
@@ -51,34 +66,55 @@ impl Selection {
     }
 
     pub async fn images(&self, rules: &Rules) -> anyhow::Result<Vec<Image>> {
-        let (mut inventory, namespace) = (
-            Inventory::new(rules),
-            self.namespace.as_deref().unwrap_or("default"),
-        );
-        self.images
-            .iter()
-            .for_each(|image| inventory.add(image, Context::plain(namespace)));
-        for file in &self.file {
-            let name = input::name(file);
-            let notes = inventory
-                .add_file(&text::decode(&input::read(file)?).0, namespace)
-                .context(name.clone())?;
-            notes.about(&name).for_each(|note| output::note(&note));
+        let mut inventory = Inventory::new(rules);
+        let namespace = self.namespace.as_deref().unwrap_or("default");
+        for image in &self.images {
+            inventory.add(image, Context::plain(namespace));
+        }
+        for file in input::files(&self.file, self.recursive)? {
+            let name = input::name(&file);
+            let added = inventory.add_file(InputFile {
+                name: &name,
+                text: &text::decode(&input::read(&file)?).0,
+                namespace,
+                takes_mentions: !self.no_mentions,
+            });
+            for note in added.with_context(|| name.clone())?.about(&name) {
+                output::note(&note);
+            }
         }
         if self.cluster {
-            let add = |namespace: &str, pod: &_| inventory.add_pod(namespace, pod);
-            workloads::pods_and_templates(
-                &self.access.connect().await?,
-                self.namespace.as_deref(),
-                add,
-            )
-            .await?;
+            self.add_cluster(&mut inventory, namespace).await?;
         }
         let images = inventory.into_images();
         if images.is_empty() {
             output::note("note: no images were found");
         }
         Ok(images)
+    }
+
+    async fn add_cluster(
+        &self,
+        inventory: &mut Inventory<'_>,
+        default_namespace: &str,
+    ) -> anyhow::Result<()> {
+        let api = self.access.connect().await?;
+        let namespace = self.namespace.as_deref();
+        workloads::pods_and_templates(&api, namespace, |namespace, pod| {
+            inventory.add_pod(namespace, pod)
+        })
+        .await?;
+        if self.no_mentions {
+            return Ok(());
+        }
+        let mentioned = workloads::mentions(&api, namespace, &self.mention_resources).await?;
+        for mention in &mentioned.mentions {
+            inventory.add_mention(mention, default_namespace);
+        }
+        for note in &mentioned.notes {
+            output::note(&format!("note: {note}"));
+        }
+        Ok(())
     }
 }
 
@@ -93,25 +129,88 @@ pub struct Images {
 
 impl Images {
     pub async fn run(self) -> anyhow::Result<Verdict> {
+        let Selection { source, access, .. } = &self.selection;
         self.selection.require()?;
-        let images = self
-            .selection
-            .images(&self.selection.rules().await?)
-            .await?;
-        if self.output == Format::Json {
-            let entry = |image: &Image| json!({"image": image.name, "destinations": image.destinations, "reason": image.reason.map(Reason::as_str)});
-            output::json(&images.iter().map(entry).collect::<Vec<_>>())?;
-        } else {
-            let line = |image: &Image| match image.reason {
-                Some(reason) => format!("{} ({})\n", printable(&image.name), reason.as_str()),
-                None => format!("{} -> {}\n", image.name, image.destinations.join(", ")),
-            };
-            output::print(images.iter().map(line).collect::<String>())?;
-        }
-        Ok(Verdict::problem_if(
-            images
-                .iter()
-                .any(|image| image.reason.is_some_and(Reason::is_fault)),
-        ))
+        let read = match source.given()? {
+            Some(given) => Ok(given),
+            None => source.given_or_installed(access).await,
+        };
+        let images = match read {
+            Ok(read) => {
+                let images = self.selection.images(&read.valid()?).await?;
+                self.print(&images, with_destinations)?;
+                images
+            }
+            Err(why) => self.list_without_rules(&why).await?,
+        };
+        let is_faulty =
+            |image: &Image| !image.is_only_mentioned && image.reason.is_some_and(Reason::is_fault);
+        Ok(Verdict::problem_if(images.iter().any(is_faulty)))
     }
+
+    /// Standard output then holds names alone, for other tools to read.
+    async fn list_without_rules(&self, why: &anyhow::Error) -> anyhow::Result<Vec<Image>> {
+        let mut images = self.selection.images(&Rules::parse("rules: []")?).await?;
+        for image in &mut images {
+            // The built-in rule is the webhook's, and none is known to run.
+            if image.reason != Some(Reason::InvalidReference) {
+                image.destinations.clear();
+                image.reason = Some(Reason::NoRule);
+            }
+        }
+        self.print(&images, |image| printable(&image.name).to_string())?;
+        for image in &images {
+            let name = printable(&image.name);
+            if image.reason == Some(Reason::InvalidReference) {
+                output::note(&format!(
+                    "{name}: {}",
+                    Reason::InvalidReference.explanation()
+                ));
+            } else if let (Some(place), Format::Text) = (mentioned_in(image), self.output) {
+                output::note(&format!("note: {name} is {place}"));
+            }
+        }
+        output::note(&format!("note: for destinations, {why:#}"));
+        Ok(images)
+    }
+
+    fn print(&self, images: &[Image], line: fn(&Image) -> String) -> anyhow::Result<()> {
+        match self.output {
+            Format::Json => output::json(&images.iter().map(as_json).collect::<Vec<_>>()),
+            Format::Text => output::print(
+                images
+                    .iter()
+                    .map(|image| line(image) + "\n")
+                    .collect::<String>(),
+            ),
+        }
+    }
+}
+
+fn mentioned_in(image: &Image) -> Option<String> {
+    let place = image.found_in.first()?;
+    image
+        .is_only_mentioned
+        .then(|| format!("mentioned in {place}"))
+}
+
+fn with_destinations(image: &Image) -> String {
+    let line = match image.reason {
+        Some(reason) => format!("{} ({})", printable(&image.name), reason.as_str()),
+        None => format!("{} -> {}", image.name, image.destinations.join(", ")),
+    };
+    match mentioned_in(image) {
+        Some(place) => format!("{line}  # {place}"),
+        None => line,
+    }
+}
+
+fn as_json(image: &Image) -> Value {
+    json!({
+        "image": image.name,
+        "destinations": image.destinations,
+        "reason": image.reason.map(Reason::as_str),
+        "onlyMentioned": image.is_only_mentioned,
+        "foundIn": image.found_in,
+    })
 }

@@ -2,11 +2,14 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use super::output;
+
 const MAX_BYTES: u64 = 256 << 20;
+const MANIFEST_ENDINGS: [&str; 3] = ["json", "yaml", "yml"];
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -18,6 +21,59 @@ pub fn name(path: &Path) -> String {
     } else {
         path.display().to_string()
     }
+}
+
+/// The paths, with each folder replaced by the manifests in it, as kubectl picks them.
+pub fn files(paths: &[PathBuf], is_recursive: bool) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if is_stdin(path) || !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let found = manifests_in(path, is_recursive);
+        files.extend(found.with_context(|| format!("cannot read {}", name(path)))?);
+    }
+    Ok(files)
+}
+
+fn manifests_in(root: &Path, is_recursive: bool) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    let mut has_unread_folders = false;
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        for entry in folder.read_dir().with_context(|| name(&folder))? {
+            let entry = entry?;
+            let path = entry.path();
+            // A link to a folder is not followed, since it may lead in a circle.
+            let is_folder = entry.file_type()?.is_dir();
+            let ending = path.extension().unwrap_or_default();
+            if is_folder && is_recursive {
+                folders.push(path);
+            } else if path.is_dir() {
+                has_unread_folders |= !entry.file_name().as_encoded_bytes().starts_with(b".");
+            } else if MANIFEST_ENDINGS
+                .iter()
+                .any(|known| ending.eq_ignore_ascii_case(known))
+            {
+                files.push(path);
+            }
+        }
+    }
+    let advice = match (has_unread_folders, is_recursive) {
+        (false, _) => "",
+        (true, false) => "; -R reads the folders in it",
+        (true, true) => "; links to folders are not followed",
+    };
+    ensure!(
+        !files.is_empty(),
+        "it holds no .yaml, .yml or .json file{advice}"
+    );
+    if has_unread_folders {
+        output::note(&format!("note: not all of {} is read{advice}", name(root)));
+    }
+    files.sort();
+    Ok(files)
 }
 
 pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {

@@ -6,16 +6,22 @@ use anyhow::Context;
 
 use super::options::{self, ClusterAccess, RulesSource};
 use super::{Verdict, input, output};
-use crate::manifest::{self, tree::json_values};
+use crate::manifest::{self, Mentions, tree::json_values};
 use crate::pod::{Mode, Policy};
 use crate::rules::Health;
 use crate::text;
 
 #[derive(clap::Args)]
 pub struct Rewrite {
-    /// YAML or JSON manifests; - is standard input
+    /// YAML or JSON manifests, or folders of them; - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
+    /// Read the folders inside a folder too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// Also change images in arguments, environment, ConfigMaps and custom resources
+    #[arg(long)]
+    mentions: bool,
     /// The namespace of objects that name none
     #[arg(short, long, default_value = "default", value_parser = options::namespace)]
     namespace: String,
@@ -37,21 +43,31 @@ impl Rewrite {
             health: &Health::default(),
             mode: Mode::Rewrite,
         };
-        let (mut texts, mut notes, mut encoding) = (Vec::new(), Vec::new(), text::Encoding::Utf8);
-        for file in &self.files {
-            let (bytes, source);
-            bytes = input::read(file)?;
-            (source, encoding) = text::decode(&bytes);
-            let rewritten = manifest::rewrite(&source, &self.namespace, policy)
-                .with_context(|| input::name(file))?;
-            notes.extend(rewritten.notes.about(&input::name(file)));
+        let mentions = if self.mentions {
+            Mentions::Change
+        } else {
+            Mentions::Name
+        };
+        let mut texts = Vec::new();
+        let mut notes = Vec::new();
+        let mut last_encoding = text::Encoding::Utf8;
+        for file in input::files(&self.files, self.recursive)? {
+            let name = input::name(&file);
+            let bytes = input::read(&file)?;
+            let (source, encoding) = text::decode(&bytes);
+            let rewritten = manifest::rewrite(&source, &self.namespace, policy, mentions)
+                .with_context(|| name.clone())?;
+            notes.extend(rewritten.notes.about(&name));
             texts.push(rewritten.text);
+            last_encoding = encoding;
         }
         output::print(match <[String; 1]>::try_from(texts) {
-            Ok([only]) => text::encode(only, encoding),
+            Ok([only]) => text::encode(only, last_encoding),
             Err(several) => join(&several).into(),
         })?;
-        notes.iter().for_each(|note| output::note(note));
+        for note in &notes {
+            output::note(note);
+        }
         Ok(Verdict::Fine)
     }
 }
@@ -66,7 +82,10 @@ fn join(texts: &[String]) -> String {
         if !is_all_json && !text.starts_with("---") && (!joined.is_empty() || is_json(text)) {
             joined.push_str("---\n");
         }
-        joined.extend([text, if text.ends_with('\n') { "" } else { "\n" }]);
+        joined.push_str(text);
+        if !text.ends_with('\n') {
+            joined.push('\n');
+        }
     }
     joined
 }

@@ -67,8 +67,10 @@ fn images_lists_each_image_once_with_its_destinations() {
          docker.io/mycorp/x:latest (kept)\n\
          k8s.gcr.io/pause:3.9 -> harbor.example.com/k8s/pause:3.9, backup.example.com/k8s/pause:3.9\n"
     );
-    let found =
-        run("mirrorhook images --mirror m.test -f tests/fixtures/workloads.yaml -o json").json();
+    let found = run(
+        "mirrorhook images --mirror m.test -f tests/fixtures/workloads.yaml --no-mentions -o json",
+    )
+    .json();
     let (routed, left): (Vec<_>, Vec<_>) = found
         .as_array()
         .unwrap()

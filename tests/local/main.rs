@@ -5,10 +5,12 @@ mod common;
 
 mod front;
 mod registry;
+mod saving;
 mod server;
 
 mod api_server;
 mod commands;
+mod images;
 mod import;
 mod kubectl;
 mod limits;

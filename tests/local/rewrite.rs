@@ -138,3 +138,59 @@ fn it_works_as_a_helm_post_renderer() {
         "{rendered}"
     );
 }
+
+#[test]
+fn mentions_are_named_and_change_only_on_request() {
+    let operator = include_str!("../fixtures/operator.yaml");
+    let (comment, manifests) = operator.split_once('\n').unwrap();
+    let changed = run_with("mirrorhook rewrite --mirror m.test --mentions", operator).ok();
+    assert_eq!(changed, format!("{comment}\n{}", expected(manifests)));
+    assert_eq!(
+        run_with("mirrorhook rewrite --mirror m.test --mentions", &changed).ok(),
+        changed
+    );
+
+    let unaliased = operator.replace("*own", "quay.io/yes/operator:1");
+    let named = rewrite(&unaliased).fails(
+        0,
+        "line 12, Deployment system/operator, --helper-image: quay.io/yes/helper:2 is mentioned",
+    );
+    assert_eq!(
+        named.stdout,
+        unaliased.replace("&own quay.io", "&own m.test/quay.io")
+    );
+    assert_eq!(named.stderr.lines().count(), 9);
+
+    // The chart would put its own registry before the repository.
+    let values = "kind: Release\nimage: {repository: a/b, tag: v1}\n";
+    let left = run_with("mirrorhook rewrite --mirror m.test --mentions", values);
+    assert_eq!(
+        left.fails(0, "change it by hand, to m.test/docker.io/a/b:v1")
+            .stdout,
+        values
+    );
+}
+
+#[test]
+fn items_of_a_list_are_rewritten_in_any_order_of_keys() {
+    let pod = |image: &str| format!("- kind: Pod\n  spec: {{containers: [{{image: {image}}}]}}\n");
+    let items = [
+        pod("quay.io/yes:1"),
+        pod("&i quay.io/yes:2"),
+        pod("quay.io/yes:3"),
+        pod("*i"),
+    ]
+    .concat();
+    for list in [
+        format!("items:\n{items}kind: List\n"),
+        format!("kind: List\nitems:\n{items}"),
+        format!(
+            "items:\n{}kind: PodList\n",
+            items.replace("kind: Pod", "x: y")
+        ),
+        // The first parser gives up on the last line, when it has handed over some items.
+        format!("kind: List\nitems:\n{items}x: [-]\n"),
+    ] {
+        assert_eq!(rewrite(&list).ok(), expected(&list));
+    }
+}

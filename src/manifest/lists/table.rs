@@ -1,0 +1,225 @@
+//! A table with a header: CSV, or columns as kubectl, docker, crictl and hauler print them.
+
+use super::{Line, Listed, is_clearly_image, may_be_image, unwrapped};
+use crate::manifest::Notes;
+use crate::manifest::mentions::keys::Role;
+
+/// How far down the header may be, under titles.
+const HEADER_LINES: usize = 10;
+
+#[derive(Clone)]
+enum Layout {
+    Delimited(u8),
+    /// Columns that start at these characters.
+    Aligned(Vec<usize>),
+    Spaced,
+}
+
+#[derive(Default)]
+struct Columns {
+    images: Vec<usize>,
+    name: Option<usize>,
+    registry: Option<usize>,
+    repository: Option<usize>,
+    tag: Option<usize>,
+    digest: Option<usize>,
+    /// hauler lists charts and files too.
+    artifact_type: Option<usize>,
+}
+
+/// `None` if no line is a header that names a column of images.
+pub fn read(lines: &[Line<'_>], notes: &mut Notes) -> Option<Vec<Listed>> {
+    let before_images = lines.iter().take(HEADER_LINES).take_while(|line| {
+        let mut words = line.text.split([' ', '\t', ',', ';', '|']);
+        line.text.contains("IMAGE") || !words.any(|word| is_clearly_image(unwrapped(word)))
+    });
+    let mut headers: Vec<_> = before_images.enumerate().collect();
+    // A title may speak of images too, so the last likely line is the header.
+    headers.reverse();
+    let (index, layout, columns) = headers.into_iter().find_map(|(index, line)| {
+        let layout = Layout::of(line.text, lines.get(index + 1))?;
+        let columns = Columns::of(&layout.cells(line.text))?;
+        Some((index, layout, columns))
+    })?;
+    let header = lines.get(index)?.text;
+    let mut listed = Vec::new();
+    for line in lines
+        .iter()
+        .skip(index + 1)
+        .filter(|line| line.text != header)
+    {
+        let cells = layout.cells(line.text);
+        if columns
+            .artifact_type
+            .and_then(|column| cells.get(column))
+            .is_some_and(|kind| is_other_artifact(kind))
+        {
+            continue;
+        }
+        let images = columns.images(&cells);
+        if images.is_empty() {
+            notes.add(format!(
+                "line {} names no image, and is passed over",
+                line.number
+            ));
+        }
+        listed.extend(images.iter().map(|image| Listed::new(image, line.number)));
+    }
+    let has_rows = index + 1 < lines.len();
+    (!has_rows || listed.iter().any(|entry| may_be_image(&entry.image))).then_some(listed)
+}
+
+fn is_other_artifact(kind: &str) -> bool {
+    matches!(
+        kind,
+        "chart" | "file" | "sigs" | "atts" | "sbom" | "referrer"
+    )
+}
+
+impl Layout {
+    fn of(header: &str, next: Option<&Line<'_>>) -> Option<Self> {
+        let count = |delimiter: &u8| header.bytes().filter(|byte| byte == delimiter).count();
+        let delimiter = b",;|\t".iter().max_by_key(|delimiter| count(delimiter))?;
+        if count(delimiter) > 0 {
+            return Some(Self::Delimited(*delimiter));
+        }
+        let words = header.split_whitespace().count();
+        let is_upper_case = !header.contains(|c: char| c.is_lowercase());
+        if header.trim().contains("  ") {
+            // ctr puts one space after a long column, and docker has `IMAGE ID`.
+            let header = header.replace(" ID", "_ID");
+            let characters: Vec<char> = header.chars().collect();
+            let is_space = |index: Option<usize>| {
+                index
+                    .and_then(|index| characters.get(index))
+                    .is_none_or(|c| *c == ' ')
+            };
+            let starts = (0..characters.len()).filter(|index| {
+                let follows_gap = is_space(index.checked_sub(1))
+                    && (is_upper_case || is_space(index.checked_sub(2)));
+                follows_gap && !is_space(Some(*index))
+            });
+            return Some(Self::Aligned(starts.collect()));
+        }
+        if next.is_none_or(|line| line.text.split_whitespace().count() == words) {
+            return Some(Self::Spaced);
+        }
+        // `Image name`, over a single column.
+        let is_one_column = words == 1 || (words == 2 && Role::of(header) == Role::Image);
+        is_one_column.then_some(Self::Delimited(b'\t'))
+    }
+
+    fn cells(&self, line: &str) -> Vec<String> {
+        let by_spaces = || line.split_whitespace().map(String::from).collect();
+        match self {
+            Self::Spaced => by_spaces(),
+            Self::Delimited(delimiter) => {
+                let mut reader = csv::ReaderBuilder::new()
+                    .has_headers(false)
+                    .delimiter(*delimiter)
+                    .buffer_capacity(line.len() + 1)
+                    .from_reader(line.as_bytes());
+                let record = reader.records().flatten().next().unwrap_or_default();
+                record.iter().map(|cell| cell.trim().into()).collect()
+            }
+            Self::Aligned(starts) => {
+                let characters: Vec<char> = line.chars().collect();
+                let cuts_word = |start: &usize| {
+                    let around = characters.get(start.saturating_sub(1)..=*start);
+                    *start > 0 && around.is_some_and(|around| !around.contains(&' '))
+                };
+                if starts.iter().any(cuts_word) {
+                    return by_spaces();
+                }
+                let ends = starts.iter().skip(1).copied().chain([usize::MAX]);
+                let cell = |(start, end): (&usize, usize)| {
+                    let cell = characters
+                        .get(*start..end.min(characters.len()))
+                        .unwrap_or_default();
+                    String::from_iter(cell).trim().into()
+                };
+                starts.iter().zip(ends).map(cell).collect()
+            }
+        }
+    }
+}
+
+impl Columns {
+    fn of(header: &[String]) -> Option<Self> {
+        let mut columns = Self::default();
+        for (index, cell) in header.iter().enumerate() {
+            let title = cell.to_ascii_lowercase().replace("(s)", "s");
+            let title = unwrapped(&title);
+            // `my-image` may be the first image of a list with no header.
+            let is_image_itself = header.len() == 1 && cell.contains('-') && may_be_image(cell);
+            if is_image_itself || title.split(' ').count() > 3 {
+                continue;
+            }
+            match (title, Role::of(title)) {
+                ("ref" | "reference" | "image url" | "image path", _)
+                | (_, Role::Image | Role::Images) => {
+                    columns.images.push(index);
+                }
+                ("name", _) => columns.name = Some(index),
+                ("type", _) => columns.artifact_type = Some(index),
+                (_, Role::Registry) => columns.registry = Some(index),
+                (_, Role::Repository) => columns.repository = Some(index),
+                (_, Role::Tag) => columns.tag = Some(index),
+                ("version" | "image version", _) => columns.tag = columns.tag.or(Some(index)),
+                (_, Role::Digest) => columns.digest = Some(index),
+                _ => {}
+            }
+        }
+        if columns.images.is_empty() {
+            let name = columns
+                .name
+                .filter(|_| columns.tag.is_some() || header.len() == 1);
+            columns.images.push(columns.repository.take().or(name)?);
+        }
+        Some(columns)
+    }
+
+    fn images(&self, cells: &[String]) -> Vec<String> {
+        let cell = |column: Option<usize>| {
+            let cell = unwrapped(cells.get(column?)?);
+            (!matches!(cell, "" | "-" | "<none>")).then_some(cell)
+        };
+        let names = self.images.iter().filter_map(|column| cell(Some(*column)));
+        let mut images = Vec::new();
+        for name in names
+            .flat_map(|cell| cell.split([',', ';', ' ']))
+            .map(unwrapped)
+        {
+            if name.is_empty() || name.starts_with("sha256:") {
+                continue;
+            }
+            let mut image = name.to_owned();
+            for prefix in [cell(self.repository), cell(self.registry)]
+                .into_iter()
+                .flatten()
+            {
+                let has_host =
+                    crate::image::Reference::parse(&image).is_ok_and(|image| image.host.is_some());
+                if !has_host && may_be_image(&format!("{prefix}/{image}")) {
+                    image = format!("{prefix}/{image}");
+                }
+            }
+            let has_version = name
+                .rsplit('/')
+                .next()
+                .is_some_and(|last| last.contains(':'));
+            let is_untagged = self
+                .tag
+                .and_then(|column| cells.get(column))
+                .is_some_and(|tag| tag == "<none>");
+            match (cell(self.tag), cell(self.digest)) {
+                _ if has_version => images.push(image),
+                (Some(tag), _) => images.push(format!("{image}:{tag}")),
+                (None, Some(digest)) => images.push(format!("{image}@{digest}")),
+                (None, None) if is_untagged => {}
+                (None, None) => images.push(image),
+            }
+        }
+        images
+    }
+}

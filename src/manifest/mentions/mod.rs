@@ -1,0 +1,176 @@
+//! Images that are named outside a container's `image`: in arguments, environment, ConfigMaps and custom resources.
+
+mod fields;
+pub(super) mod keys;
+pub(super) mod shape;
+#[cfg(test)]
+mod tests;
+mod walk;
+pub(super) mod words;
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::object::Object;
+use super::tree::{Node, for_each_document};
+use super::{FoundIn, Notes};
+use fields::{ImpliedTag, Scope};
+
+/// These hold secrets, schemas, rights or history.
+#[rustfmt::skip]
+const NEVER_READ: &[&str] = &[
+    "CustomResourceDefinition", "CompositeResourceDefinition", "ConstraintTemplate", "Role", "ClusterRole",
+    "ValidatingAdmissionPolicy", "ControllerRevision", "Event", "Node",
+];
+
+#[derive(Clone, Debug)]
+pub struct Mention {
+    pub image: String,
+    pub found_in: FoundIn,
+}
+
+#[derive(Debug, Default)]
+pub struct Mentioned {
+    pub mentions: Vec<Mention>,
+    /// What could not be searched, or was left out.
+    pub notes: Vec<String>,
+}
+
+impl Extend<Self> for Mentioned {
+    fn extend<I: IntoIterator<Item = Self>>(&mut self, others: I) {
+        for other in others {
+            self.mentions.extend(other.mentions);
+            self.notes.extend(other.notes);
+        }
+    }
+}
+
+/// A mention, while its document is at hand.
+pub(super) struct Found<'d> {
+    pub image: String,
+    pub field: Option<String>,
+    pub node: Node<'d>,
+    /// The piece of the node's value that is the image, or the start of it, if it can be changed there.
+    pub head: Option<Range<usize>>,
+}
+
+impl Found<'_> {
+    /// `place` is that of its object.
+    pub fn found_in(&self, place: FoundIn) -> FoundIn {
+        FoundIn {
+            line: Some(self.node.line()),
+            field: self.field.clone(),
+            is_mention: true,
+            ..place
+        }
+    }
+}
+
+struct Search<'d, 'n> {
+    found: Vec<Found<'d>>,
+    notes: &'n mut Notes,
+    /// The lists to pass over, by their first bytes.
+    read_lists: HashSet<usize>,
+    depth: usize,
+    nesting: usize,
+}
+
+impl<'n> Search<'_, 'n> {
+    fn new(notes: &'n mut Notes) -> Self {
+        Self {
+            found: Vec::new(),
+            notes,
+            read_lists: HashSet::new(),
+            depth: 0,
+            nesting: 0,
+        }
+    }
+}
+
+pub fn is_never_read(kind: &str, group: &str) -> bool {
+    NEVER_READ.contains(&kind)
+        || kind.ends_with("Secret")
+        || kind.ends_with("Report")
+        // Flux watches these repositories for new tags, and pulls nothing.
+        || group == "image.toolkit.fluxcd.io"
+}
+
+/// The mentions in an object from the API server, whose lists leave out the `kind` of built-in objects.
+pub fn in_json(json: &str, kind: &str) -> Mentioned {
+    let mut mentioned = Mentioned::default();
+    let read = for_each_document(json, |root| {
+        let object = Object::new(root, kind);
+        let place = FoundIn::object(&object);
+        let mut notes = Notes::default();
+        for found in in_object(&object, &mut notes) {
+            let mut found_in = found.found_in(place.clone());
+            found_in.line = None;
+            let image = found.image;
+            mentioned.mentions.push(Mention { image, found_in });
+        }
+        mentioned.notes = notes.about(&place.to_string());
+        Ok(())
+    });
+    if let Err(error) = read {
+        mentioned.notes.push(format!(
+            "an object cannot be searched for mentions: {error}"
+        ));
+    }
+    mentioned
+}
+
+pub(super) fn in_object<'d>(object: &Object<'d>, notes: &mut Notes) -> Vec<Found<'d>> {
+    let mut search = Search::new(notes);
+    if is_never_read(object.kind, object.group) {
+        return search.found;
+    }
+    let Some(template) = object.template() else {
+        let scope = Scope {
+            tag: implied_tag(object),
+            ..Scope::under("")
+        };
+        search.walk(object.node, scope);
+        return search.found;
+    };
+    if let Some(annotations) = template.at(&["metadata", "annotations"]) {
+        search.walk(annotations, Scope::under("annotations"));
+    }
+    let lists = ["initContainers", "containers"].map(|list| template.at(&["spec", list]));
+    for container in lists.into_iter().flatten().flat_map(Node::items) {
+        for key in ["command", "args", "env"] {
+            if let Some(list) = container.get(key) {
+                search.walk(list, Scope::under(key));
+            }
+        }
+    }
+    search.found
+}
+
+/// The mentions in a map or list that is no Kubernetes object, and stands under this key.
+pub(super) fn in_data<'d>(node: Node<'d>, key: &'d str, notes: &mut Notes) -> Vec<Found<'d>> {
+    let mut search = Search::new(notes);
+    search.walk(node, Scope::under(key));
+    search.found
+}
+
+/// The mentions in a document that is no Kubernetes object, outside the lists that have been read already.
+pub(super) fn in_data_beside<'d>(
+    root: Node<'d>,
+    lists: &[Node<'d>],
+    notes: &mut Notes,
+) -> Vec<Found<'d>> {
+    let mut search = Search::new(notes);
+    search.read_lists = lists.iter().map(|list| list.bytes().start).collect();
+    search.walk(root, Scope::under(""));
+    search.found
+}
+
+/// k3s's upgrade controller tags each image of a Plan with the Plan's version, or with the one that its channel gave.
+fn implied_tag<'d>(object: &Object<'d>) -> ImpliedTag<'d> {
+    if object.group != "upgrade.cattle.io" {
+        return ImpliedTag::Latest;
+    }
+    let version = object.node.text_at(&["spec", "version"]);
+    let version = version.or_else(|| object.node.text_at(&["status", "latestVersion"]));
+    version.map_or(ImpliedTag::Unknown, ImpliedTag::Given)
+}

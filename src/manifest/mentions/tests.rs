@@ -1,0 +1,282 @@
+use super::*;
+
+const DIGEST: &str = "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+
+/// `DIGEST` stands for one, in the object and in the result.
+fn images(object: &str) -> String {
+    let mentioned = in_json(&object.replace("DIGEST", DIGEST), "");
+    assert!(
+        !format!("{:?}", mentioned.notes).contains("cannot be searched"),
+        "{object}"
+    );
+    let images: Vec<String> = mentioned
+        .mentions
+        .into_iter()
+        .map(|mention| mention.image)
+        .collect();
+    images.join(" ").replace(DIGEST, "DIGEST")
+}
+
+fn in_container(fields: &str) -> String {
+    images(&format!(
+        "{{kind: Pod, spec: {{containers: [{{image: quay.io/own/image:1, {fields}}}]}}}}"
+    ))
+}
+
+fn in_variable(name: &str, value: &str) -> String {
+    in_container(&format!("env: [{{name: {name}, value: {value:?}}}]"))
+}
+
+fn in_resource(spec: &str) -> String {
+    images(&format!(
+        "{{apiVersion: example.com/v1, kind: Thing, spec: {spec}}}"
+    ))
+}
+
+fn in_config(text: &str) -> String {
+    images(&format!("{{kind: ConfigMap, data: {{config: {text:?}}}}}"))
+}
+
+#[test]
+fn flags_name_images() {
+    for (arguments, expected) in [
+        ("[--helper-image=busybox]", "busybox"),
+        (
+            "[--helper-image, 'acme/helper:1', --log, 'a/b:1']",
+            "acme/helper:1",
+        ),
+        (
+            "[-shell-image-win, 'acme/shell@DIGEST']",
+            "acme/shell@DIGEST",
+        ),
+        (
+            "['--reloader=quay.io/acme/reloader:v1']",
+            "quay.io/acme/reloader:v1",
+        ),
+        ("['--images=a=acme/a:1,b=acme/b']", "acme/a:1 acme/b"),
+        (
+            "[--agent-image=acme/agent, --agent-image-tag=2.1]",
+            "acme/agent:2.1",
+        ),
+        ("[--pull-image, --verbose, nginx]", ""),
+        (
+            r#"[-c, "exec run \\\n  -proxy-image=\"acme/proxy:3\" \\\n  --image redis # --image=old:1"]"#,
+            "acme/proxy:3 redis",
+        ),
+        (
+            r#"['--config={"sidecar":{"image":"acme/side:1"}}']"#,
+            "acme/side:1",
+        ),
+    ] {
+        assert_eq!(
+            in_container(&format!("args: {arguments}")),
+            expected,
+            "{arguments}"
+        );
+    }
+}
+
+#[test]
+fn variables_name_images() {
+    for (name, value) in [
+        ("HELPER_IMAGE", "busybox"),
+        ("OPERATOR_IMAGE_NAME", "acme/operator"),
+        ("RELATED_IMAGE_REGISTRY", "registry:2"),
+        ("IMAGE_CACHE", "redis:7-alpine"),
+        ("BUILDER", "quay.io/acme/builder:1"),
+        ("BUILDER", "quay.io/acme/builder"),
+        ("BUILDER", "registry.k8s.io/pause:3.10"),
+        ("BUILDER", "corp.example.com/builder:v1.2"),
+        ("BUILDER", "10.0.0.5:5000/builder:7"),
+        ("BUILDER", "example.com/builder@DIGEST"),
+    ] {
+        assert_eq!(in_variable(name, value), value, "{name}");
+    }
+    assert_eq!(
+        in_variable("DB_IMAGES", "1.0=acme/db:1\n2.0=acme/db:2\n"),
+        "acme/db:1 acme/db:2"
+    );
+    assert_eq!(
+        in_variable("PREPULL_IMAGES", "a/b:1, redis:7"),
+        "a/b:1 redis:7"
+    );
+    assert_eq!(in_variable("SOURCE", "docker://acme/disk:1"), "acme/disk:1");
+}
+
+#[test]
+fn look_alikes_are_no_images() {
+    for (name, value) in [
+        ("CACHE", "redis:6379"),
+        ("CACHE", "cache.example.com:6379/0"),
+        ("LOGIN", "admin:hunter2"),
+        ("PROVISIONER", "rancher.io/local-path"),
+        ("DATABASE", "db.example.com:5432/app"),
+        ("DATABASE", "user:password@db.example.com/app"),
+        ("URL", "https://quay.io/acme/app:1"),
+        ("CHART", "oci://ghcr.io/acme/charts/app:1.0"),
+        ("GROUP", "apps.example.com/v1"),
+        ("SERVICE", "default/web:80"),
+        ("TAINT", "example.com/gpu:NoSchedule"),
+        ("LIMIT", "nvidia.com/gpu:1"),
+        ("SELECTOR", "app.kubernetes.io/version:1.2"),
+        ("SOURCE", "github.com/acme/app:v1.2"),
+        ("NETWORK", "10.0.0.0/8:443"),
+        ("REGISTRY", "quay.io/acme/team"),
+        ("IMAGE_PREFIX", "quay.io/acme/team"),
+        ("IMAGE_PULL_POLICY", "always"),
+        ("IMAGE_PULL_SECRET", "system/login"),
+        ("IMAGE_CACHE", "redis:6379"),
+        ("IMAGE_AUTH", "admin:1234"),
+        ("IMAGE_TYPE", "image/png"),
+        ("IMAGE_PLATFORM", "linux/arm64"),
+        ("IMAGE_GC_AGE", "2m"),
+        ("IMAGE_DIGEST", "DIGEST"),
+        ("KEEP_IMAGE", "true"),
+        ("HEADER_IMAGE", "static/logo.png"),
+        ("OS_IMAGE", "ubuntu"),
+        ("IMAGE", "ubuntu-24.04"),
+        ("IMAGE", "registry.example.com:5000"),
+        ("IMAGE", "$(REGISTRY)/app:1"),
+        ("IMAGE", "quay.io/acme/app:{{ .Tag }}"),
+        ("IMAGE", "ghcr.io/acme/*"),
+    ] {
+        assert_eq!(in_variable(name, value), "", "{name}={value}");
+    }
+}
+
+#[test]
+fn split_names_are_put_together() {
+    for (spec, expected) in [
+        (
+            "{image: {registry: quay.io, repository: a/b, tag: 1.10}}",
+            "quay.io/a/b:1.10",
+        ),
+        (
+            "{image: {repository: nginx, tag: '1', digest: 'DIGEST'}}",
+            "nginx:1@DIGEST",
+        ),
+        (
+            "{image: {name: cr.example.com/proxy, version: edge-1}}",
+            "cr.example.com/proxy:edge-1",
+        ),
+        (
+            "{image: {repository: quay.io/a, name: b, tag: v1}}",
+            "quay.io/a/b:v1",
+        ),
+        (
+            "{driver: {repository: nvcr.io/a, image: driver, version: '550'}}",
+            "nvcr.io/a/driver:550",
+        ),
+        (
+            "{baseImage: quay.io/a/b, version: v2, sideImage: 'a/c:1'}",
+            "quay.io/a/b:v2 a/c:1",
+        ),
+        (
+            "{scan.repository: ghcr.io/a/b, scan.tag: '3', db.repository: ghcr.io/a/db}",
+            "ghcr.io/a/b:3",
+        ),
+        (
+            "{parameters: [{name: image.repository, value: a/b}, {name: image.tag, value: v4}]}",
+            "a/b:v4",
+        ),
+        (
+            "{images: [{name: old, newName: a/new, newTag: v5}]}",
+            "a/new:v5",
+        ),
+        (
+            "{images: [{name: redis, repository: docker.io/library/redis, tag: '7'}]}",
+            "docker.io/library/redis:7",
+        ),
+        (
+            "{global: {hub: docker.io/a, tag: '1.2', proxy: {image: p}}, b: {image: 'c/d'}}",
+            "docker.io/a/p:1.2 c/d",
+        ),
+        (
+            "{repository: acme/source, image: 'acme/runner:1'}",
+            "acme/runner:1",
+        ),
+        ("{repository: acme/source, version: 1.2.3}", ""),
+        ("{repository: github.com/acme/source, tag: v1}", ""),
+        ("{version: '8', sidecar: {image: busybox}}", "busybox"),
+    ] {
+        assert_eq!(in_resource(spec), expected, "{spec}");
+    }
+}
+
+#[test]
+fn a_tag_that_is_chosen_elsewhere_is_not_taken_for_latest() {
+    let plan = |rest: &str| {
+        format!(
+            "{{apiVersion: upgrade.cattle.io/v1, kind: Plan, spec: {{upgrade: {{image: a/up}}, {rest}}}}}"
+        )
+    };
+    assert_eq!(images(&plan("version: v1.33.1+k3s1")), "a/up:v1.33.1-k3s1");
+    let values = "{kind: Release, spec: {image: {repository: a/up, tag: ''}}}".to_owned();
+    for object in [plan("channel: stable"), values] {
+        let mentioned = in_json(&object, "");
+        assert!(mentioned.mentions.is_empty());
+        assert!(
+            mentioned.notes[0]
+                .contains("\"a/up\" is left out, because its tag is chosen elsewhere")
+        );
+    }
+}
+
+#[test]
+fn texts_inside_values_are_searched() {
+    for (text, expected) in [
+        (
+            "kind: Pod\nspec:\n  containers:\n  - name: a\n    image: busybox\n",
+            "busybox",
+        ),
+        (
+            r#"{"agentImage": "a/agent:1", "peer": "redis:6379"}"#,
+            "a/agent:1",
+        ),
+        (
+            "values: |\n  image:\n    repository: a/b\n    tag: v1\n",
+            "a/b:v1",
+        ),
+        (
+            "[runner]\n  image = \"alpine:3\"\n  # image = \"old:1\"\n",
+            "alpine:3",
+        ),
+        (
+            "{{- if .On }}\nimage: a/b:1\nother: {{ .Hub }}/c:1\n{{- end }}\n",
+            "a/b:1",
+        ),
+        (
+            "#!/bin/sh\ncrane pull ghcr.io/a/b:2 out.tar\necho the image: gone\n",
+            "ghcr.io/a/b:2",
+        ),
+        ("kind: Secret\nstringData:\n  image: quay.io/a/b:1\n", ""),
+        ("expr: sum(memory{image!=\"\", image=\"pause\"})\n", ""),
+    ] {
+        assert_eq!(in_config(text), expected, "{text}");
+    }
+}
+
+#[test]
+fn secrets_schemas_and_history_are_not_read() {
+    let image = "{image: 'quay.io/a/b:1'}";
+    assert_eq!(
+        images(&format!(
+            "{{kind: Thing, metadata: {{annotations: {image}}}}}"
+        )),
+        "quay.io/a/b:1"
+    );
+    for object in [
+        format!("{{kind: Secret, stringData: {image}}}"),
+        format!("{{kind: CustomResourceDefinition, spec: {{default: {image}}}}}"),
+        format!("{{kind: Thing, status: {image}}}"),
+        format!("{{kind: Thing, spec: {{resources: [{{kind: Secret, stringData: {image}}}]}}}}"),
+        format!(
+            "{{kind: Thing, metadata: {{annotations: {{kubectl.kubernetes.io/last-applied-configuration: {image:?}}}}}}}"
+        ),
+        format!(
+            "{{kind: Thing, metadata: {{annotations: {{mirrorhook.io/original-images: {image:?}}}}}}}"
+        ),
+    ] {
+        assert_eq!(images(&object), "", "{object}");
+    }
+}

@@ -1,0 +1,211 @@
+//! Goes through maps, lists and the texts inside them, and gathers the fields that stand side by side.
+
+use super::fields::{Field, ImpliedTag, Scope};
+use super::keys::{Role, is_name};
+use super::words::{is_flag, is_separator, words};
+use super::{Found, Search, is_never_read};
+use crate::manifest::object::Object;
+use crate::manifest::tree::{Locator, Node, for_each_inner_document};
+
+/// Aliases can nest a value deeper than the parser would.
+const MAX_DEPTH: usize = 100;
+/// Documents within documents: a chart's values in an Application may hold a ConfigMap.
+const MAX_NESTING: usize = 3;
+
+/// What is under these keys describes or selects, or records the past.
+#[rustfmt::skip]
+const PASSED_OVER: &[&str] = &[
+    "description", "message", "example", "examples", "_example", "alm-examples", "openAPIV3Schema", "labels",
+    "matchLabels", "matchExpressions", "nodeSelector", "tolerations", "managedFields", "ownerReferences", "binaryData",
+    "imagePullSecrets", "valueFrom", "chart", "kubectl.kubernetes.io/last-applied-configuration",
+    "kubernetes.io/change-cause", "kapp.k14s.io/original", "objectset.rio.cattle.io/applied",
+];
+
+impl<'d> Scope<'d> {
+    pub fn under(key: &'d str) -> Self {
+        Self {
+            key,
+            role: Role::of(key),
+            hub: None,
+            tag: ImpliedTag::Latest,
+        }
+    }
+
+    /// The role of a key in this scope: under `images`, any key may hold one.
+    fn role_of(&self, key: &str) -> Role {
+        match Role::of(key) {
+            Role::Other if matches!(self.role, Role::Image | Role::Images) => Role::NearImage,
+            role => role,
+        }
+    }
+
+    fn enter(self, key: &'d str) -> Self {
+        let role = self.role_of(key);
+        Self { key, role, ..self }
+    }
+}
+
+impl<'d> Search<'d, '_> {
+    pub(super) fn walk(&mut self, node: Node<'d>, scope: Scope<'d>) {
+        if self.depth == MAX_DEPTH {
+            return;
+        }
+        self.depth += 1;
+        if node.is_list() && !self.read_lists.contains(&node.bytes().start) {
+            self.walk_list(node, scope);
+        } else if node.is_map() {
+            self.walk_map(node, scope);
+        }
+        self.depth -= 1;
+    }
+
+    fn walk_map(&mut self, map: Node<'d>, mut scope: Scope<'d>) {
+        let object = Object::new(map, "");
+        if is_never_read(object.kind, object.group) {
+            return;
+        }
+        for defaults in [map.get("global"), Some(map)].into_iter().flatten() {
+            if let (Some(hub), Some(tag)) = (defaults.text_at(&["hub"]), defaults.text_at(&["tag"]))
+                && (1..256).contains(&hub.len())
+            {
+                scope.hub = Some(hub);
+                scope.tag = ImpliedTag::Given(tag);
+            }
+        }
+        let has_other_name = || {
+            let is_label = scope.role != Role::Image && map.get("repository").is_some();
+            is_label || map.get("image").is_some() || map.get("newName").is_some()
+        };
+        let name_is_image = scope.role.speaks_of_image() && !has_other_name();
+        let mut fields = Vec::new();
+        for (key, value) in map.entries() {
+            let is_status = key == "status" && !object.kind.is_empty();
+            if is_status || PASSED_OVER.contains(&key) || key.starts_with("mirrorhook.io/") {
+                continue;
+            }
+            let mut inner = scope.enter(key);
+            if value.text().is_none() {
+                self.walk(value, inner);
+                continue;
+            }
+            if name_is_image && is_name(key) {
+                inner.role = Role::Images;
+            }
+            self.add_value(value, inner, &mut fields);
+        }
+        self.judge(&fields, scope);
+    }
+
+    fn walk_list(&mut self, list: Node<'d>, scope: Scope<'d>) {
+        let mut fields = Vec::new();
+        let mut flag = None;
+        for item in list.items() {
+            if let Some(text) = item.text() {
+                let of_item = flag.map_or(scope, |flag| scope.enter(flag));
+                self.add_value(item, of_item, &mut fields);
+                flag = is_flag(text).then_some(text);
+            } else if let Some((name, value)) = as_variable(item) {
+                self.add_value(value, scope.enter(name), &mut fields);
+            } else {
+                self.walk(item, scope);
+            }
+        }
+        self.judge(&fields, scope);
+    }
+
+    /// Adds a scalar's fields to those beside it, or searches it by itself if it is a text of its own.
+    fn add_value(&mut self, node: Node<'d>, scope: Scope<'d>, fields: &mut Vec<Field<'d>>) {
+        let whole = node.text().unwrap_or_default();
+        let text = whole.trim_end();
+        if !text.contains(is_separator) {
+            fields.push(field(node, scope.key, scope.role, text, 0));
+            return;
+        }
+        if !text.contains(['\n', '{']) {
+            add_words(node, scope, fields);
+        } else if !self.walk_inner_documents(node, scope) {
+            let mut own = Vec::new();
+            add_words(node, scope, &mut own);
+            self.judge(&own, scope);
+        }
+    }
+
+    /// Returns whether the scalar holds YAML or JSON that speaks of images.
+    fn walk_inner_documents(&mut self, node: Node<'d>, scope: Scope<'d>) -> bool {
+        let text = node.text().unwrap_or_default();
+        let clues = ["mage", "MAGE", "epo", "EPO", "Secret"];
+        let has_clue = scope.role.speaks_of_image() || clues.iter().any(|clue| text.contains(clue));
+        if self.nesting == MAX_NESTING || !has_clue {
+            return false;
+        }
+        let mut found = Vec::new();
+        let mut is_structured = true;
+        let parsed = for_each_inner_document(text, |root| {
+            is_structured &= root.text().is_none();
+            let mut inner = Search::new(self.notes);
+            inner.nesting = self.nesting + 1;
+            inner.walk(root, scope);
+            let mut locator = Locator::default();
+            for mention in inner.found {
+                found.push(Found {
+                    head: mention
+                        .head
+                        .and_then(|head| locator.find(mention.node, head)),
+                    image: mention.image,
+                    field: mention.field,
+                    node,
+                });
+            }
+        });
+        if parsed.is_err() || !is_structured {
+            return false;
+        }
+        self.found.append(&mut found);
+        true
+    }
+}
+
+/// An environment variable, a parameter, or an operation of a JSON patch.
+fn as_variable(item: Node<'_>) -> Option<(&str, Node<'_>)> {
+    let value = item.get("value").or_else(|| item.get("default"))?;
+    let name = item
+        .text_at(&["name"])
+        .or_else(|| item.text_at(&["path"]))?;
+    value.text().map(|_| (name, value))
+}
+
+fn add_words<'d>(node: Node<'d>, scope: Scope<'d>, fields: &mut Vec<Field<'d>>) {
+    for word in words(node.text().unwrap_or_default()) {
+        let own = word.key.map(|key| (key, Role::of(key)));
+        let (key, role) = match own {
+            Some((key, Role::Other)) if scope.role.speaks_of_image() => {
+                (scope.key, scope.role_of(key))
+            }
+            Some(own) => own,
+            None if scope.role.speaks_of_image() => (scope.key, Role::NearImage),
+            // Prose and scripts are full of names without a tag that nothing pulls.
+            None => (scope.key, Role::NotImage),
+        };
+        // In a text, a lone word after `image:` may be the start of a sentence.
+        let role = if role == Role::Image && !key.starts_with('-') {
+            Role::Images
+        } else {
+            role
+        };
+        fields.push(field(node, key, role, word.text, word.offset));
+    }
+}
+
+fn field<'d>(node: Node<'d>, key: &'d str, role: Role, text: &'d str, offset: usize) -> Field<'d> {
+    let (value, role) = match text.strip_prefix("docker://") {
+        Some(image) if !matches!(role, Role::Registry | Role::Repository) => (image, Role::Images),
+        _ => (text, role),
+    };
+    Field {
+        key,
+        role,
+        value,
+        node,
+        offset: offset + text.len() - value.len(),
+    }
+}
