@@ -26,10 +26,9 @@ impl Import {
         let source = text::normalize(&text::decode(&input::read(&file)?).0);
         let imported = import::k3s(&source, !no_fallback).with_context(|| input::name(&file))?;
         output::print(imported.rules)?;
-        imported
-            .notes
-            .iter()
-            .for_each(|note| output::note(&format!("note: {note}")));
+        for note in &imported.notes {
+            output::note(&format!("note: {note}"));
+        }
         Ok(Verdict::Fine)
     }
 }
