@@ -1,11 +1,15 @@
 //! The one decision: where an image goes, or why it stays.
 
+use std::borrow::Cow;
+
 use super::error::Origin;
-use super::{Entry, Health, Mirror, Rules, Upstream};
+use super::index::Found;
+use super::list::{Action, Rewrite, Upstream, ancestors, wildcards};
+use super::{Health, Mirror, Rules};
 use crate::image::{MAX_NAME, Reference, is_path};
 
 /// Istio replaces this image name after we have run.
-const PLACEHOLDER: &str = "auto";
+pub const PLACEHOLDER: &str = "auto";
 
 /// Why an image is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -190,20 +194,24 @@ impl Rules {
         context: Context<'_>,
         health: &Health,
     ) -> Result<Route<'_>, Reason> {
-        context.exemption.map_or(Ok(()), Err)?;
+        if let Some(reason) = context.exemption {
+            return Err(reason);
+        }
         if image == PLACEHOLDER {
             return Err(Reason::Placeholder);
         }
         let reference = Reference::parse(image).map_err(|_| Reason::InvalidReference)?;
         let name = reference.name();
-        let (entry, rest) = self.most_specific(&name, context.namespace)?;
+        let (applied, rest) = self.most_specific(&name, context.namespace)?;
         let rest = match rest.strip_prefix('/') {
-            Some(path) if entry.rule.flatten => ["/", &path.replace('/', "__")].concat().into(),
+            Some(path) if applied.rewrite.flatten => {
+                ["/", &path.replace('/', "__")].concat().into()
+            }
             _ => rest,
         };
 
-        let mut candidates = Vec::with_capacity(entry.rule.mirrors.len() + 1);
-        for mirror in &entry.rule.mirrors {
+        let mut candidates = Vec::with_capacity(applied.rewrite.mirrors.len() + 1);
+        for mirror in &applied.rewrite.mirrors {
             // Without a path, `mirror.test:3.9` would name an image on Docker Hub.
             let has_path = !rest.is_empty() || !mirror.prefix.is_bare_host();
             if has_path && mirror.prefix.text.len() + rest.len() <= MAX_NAME {
@@ -221,7 +229,7 @@ impl Rules {
             return Err(Reason::InvalidResult);
         }
         let upstream = if context.may_fall_back {
-            entry.rule.upstream
+            applied.rewrite.upstream
         } else {
             Upstream::Unused
         };
@@ -244,7 +252,7 @@ impl Rules {
             )
         });
         Ok(Route {
-            from: &entry.from,
+            from: applied.from,
             candidates,
             upstream,
         })
@@ -255,42 +263,44 @@ impl Rules {
         &self,
         name: &'n str,
         namespace: &str,
-    ) -> Result<(&Entry, std::borrow::Cow<'n, str>), Reason> {
-        let entry_at = |from: &str| -> Option<Result<&Entry, Reason>> {
-            let source = self.sources.get(from)?;
-            if source.is_mirror {
-                return Some(Err(Reason::AlreadyMirrored));
+    ) -> Result<(Applied<'_>, Cow<'n, str>), Reason> {
+        for from in ancestors(name) {
+            if let Some(found) = self.index.get(from, namespace) {
+                let rest = name.strip_prefix(from).unwrap_or_default();
+                return Ok((Applied::of(found)?, rest.into()));
             }
-            let entry = source.rules.get(namespace)?;
-            Some(match entry.rule.origin {
-                _ if !entry.rule.mirrors.is_empty() => Ok(entry),
-                Origin::Shorthand(_) => Err(Reason::AlreadyMirrored),
-                _ => Err(Reason::Kept),
-            })
-        };
-        if let Some((from, entry)) = ancestors(name).find_map(|from| Some((from, entry_at(from)?)))
-        {
-            return Ok((entry?, name.strip_prefix(from).unwrap_or_default().into()));
         }
-        let host = name.split('/').next().unwrap_or_default();
-        // No `from` is longer than a name, and a host in a Pod may be any length.
-        let suffixes = host
-            .match_indices('.')
-            .filter_map(|(dot, _)| host.get(dot..))
-            .filter(|s| s.len() < MAX_NAME);
-        let entry = suffixes
-            .chain([""])
-            .find_map(|suffix| entry_at(&["*", suffix].concat()))
-            .ok_or(Reason::NoRule)??;
+        let Some(found) = wildcards(name).find_map(|from| self.index.get(&from, namespace)) else {
+            return Err(Reason::NoRule);
+        };
+        let applied = Applied::of(found)?;
+        let path = name.replacen(':', "-", 1);
         // Not every host makes a path component: an IPv6 address does not.
-        let path = Some(name.replacen(':', "-", 1))
-            .filter(|path| is_path(path))
-            .ok_or(Reason::InvalidResult)?;
-        Ok((entry, ["/", &path].concat().into()))
+        if !is_path(&path) {
+            return Err(Reason::InvalidResult);
+        }
+        Ok((applied, ["/", &path].concat().into()))
     }
 }
 
-/// `a/b/c`, `a/b`, `a`.
-pub fn ancestors(name: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(name), |name| Some(name.rsplit_once('/')?.0))
+/// The rewriting rule that applies to an image.
+struct Applied<'r> {
+    from: &'r str,
+    rewrite: &'r Rewrite,
+}
+
+impl<'r> Applied<'r> {
+    fn of(found: Found<'r>) -> Result<Self, Reason> {
+        let Found::Entry(entry) = found else {
+            return Err(Reason::AlreadyMirrored);
+        };
+        match (&entry.rule.action, entry.rule.origin) {
+            (Action::Rewrite(rewrite), _) => Ok(Self {
+                from: &entry.from,
+                rewrite,
+            }),
+            (Action::Keep, Origin::Shorthand(_)) => Err(Reason::AlreadyMirrored),
+            (Action::Keep, _) => Err(Reason::Kept),
+        }
+    }
 }

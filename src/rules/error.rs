@@ -29,6 +29,15 @@ pub enum Origin {
     BuiltIn,
 }
 
+impl Origin {
+    pub fn position(self) -> Option<Position> {
+        match self {
+            Self::Written(at) | Self::Shorthand(at) => Some(at),
+            Self::BuiltIn => None,
+        }
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -62,12 +71,9 @@ impl RulesError {
     }
 
     pub(super) fn in_rule(origin: Origin, message: String) -> Self {
-        match origin {
-            Origin::Written(at) | Origin::Shorthand(at) => Self {
-                position: Some(at),
-                message,
-            },
-            Origin::BuiltIn => Self::unplaced(message),
+        Self {
+            position: origin.position(),
+            message,
         }
     }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
 use super::RulesError;
+use super::limits::{MAX_FILE_BYTES, MAX_RULES};
 
 pub type Word = Spanned<String>;
 
@@ -98,9 +99,12 @@ impl<'de> Deserialize<'de> for OneOrMany {
                 Ok(OneOrMany::One(value.to_owned()))
             }
             fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<OneOrMany, A::Error> {
-                std::iter::from_fn(|| items.next_element().transpose())
-                    .collect::<Result<_, _>>()
-                    .map(OneOrMany::Many)
+                let mut words = Vec::new();
+                while let Some(word) = items.next_element()? {
+                    words.push(word);
+                }
+                words.shrink_to_fit();
+                Ok(OneOrMany::Many(words))
             }
         }
         deserializer.deserialize_any(Either)
@@ -120,9 +124,11 @@ impl<'de> Deserialize<'de> for RegistryList {
                 f.write_str("a map from host to settings")
             }
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<RegistryList, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose())
-                    .collect::<Result<_, _>>()
-                    .map(RegistryList)
+                let mut entries = Vec::new();
+                while let Some(entry) = map.next_entry()? {
+                    entries.push(entry);
+                }
+                Ok(RegistryList(entries))
             }
         }
         deserializer.deserialize_map(Entries)
@@ -139,8 +145,8 @@ pub fn parse(source: &str) -> Result<RulesFile, RulesError> {
 pub fn yaml_options() -> serde_saphyr::Options {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_nodes = 400_000;
-    budget.max_total_scalar_bytes = 2 * super::MAX_FILE_BYTES;
-    budget.max_merge_keys = super::compile::MAX_RULES;
+    budget.max_total_scalar_bytes = 2 * MAX_FILE_BYTES;
+    budget.max_merge_keys = MAX_RULES;
     // One anchored `to` that every rule shares is normal here.
     budget.enforce_alias_anchor_ratio = false;
     let mut options = serde_saphyr::Options::default();

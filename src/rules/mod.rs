@@ -6,15 +6,19 @@ mod decision;
 mod error;
 mod file;
 mod health;
+mod index;
+mod limits;
+mod list;
 mod namespaces;
 mod prefix;
 #[cfg(test)]
 pub mod properties;
 mod selector;
+mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use compile::SHORTHAND_SOURCES;
@@ -22,23 +26,26 @@ pub use decision::{Candidate, Context, Decision, Reason};
 pub use error::RulesError;
 pub use file::json_schema;
 pub use health::Health;
+pub use limits::MAX_FILE_BYTES;
+pub use list::{Entry, Mirror};
 pub use prefix::Prefix;
 pub use selector::Selector;
+pub use settings::Registry;
 
 use crate::text;
+use index::{Found, Index};
 
 /// The ConfigMap key that holds the rules.
 pub const CONFIG_MAP_KEY: &str = "rules.yaml";
-pub const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// Valid rules, indexed so that a decision costs the same however many there are.
 #[derive(Debug)]
 pub struct Rules {
-    /// By canonical `from`: a host with whole path components, `*`, or `*.suffix`.
-    sources: HashMap<String, Source>,
+    list: Vec<Arc<Entry>>,
+    index: Index,
     /// Every host that a `to` names.
     pub registries: BTreeMap<String, Registry>,
-    skip_pods: Vec<selector::Selector>,
+    skip_pods: Vec<Selector>,
     pub paused: bool,
     /// How many rules are in force, those that `mirror` stands for included.
     pub count: usize,
@@ -47,56 +54,11 @@ pub struct Rules {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Registry {
-    pub pull_secret: Option<String>,
-    pub probe: bool,
-}
-
-/// One `to`.
-#[derive(Debug)]
-pub struct Mirror {
-    pub prefix: Prefix,
-    pub pull_secret: Option<String>,
-}
-
-/// All that the rules say about one `from`.
-#[derive(Debug, Default)]
-struct Source {
-    is_mirror: bool,
-    rules: namespaces::ByNamespace<Entry>,
-}
-
-#[derive(Clone, Debug)]
-struct Entry {
-    from: Arc<str>,
-    rule: Arc<Rule>,
-}
-
-#[derive(Debug)]
-struct Rule {
-    /// Empty for `keep`.
-    mirrors: Vec<Arc<Mirror>>,
-    upstream: Upstream,
-    flatten: bool,
-    origin: error::Origin,
-}
-
-/// Where the original image stands among a rule's candidates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Upstream {
-    Unused,
-    /// `standby`
-    First,
-    /// `fallback`
-    Last,
-}
-
 impl Rules {
     pub fn parse(source: &str) -> Result<Self, RulesError> {
         check_size(source.len())?;
         let source = text::normalize(source);
-        compile::compile(&file::parse(&source)?, text::fingerprint(&source))
+        compile::compile(file::parse(&source)?, text::fingerprint(&source))
     }
 
     /// Reads a saved file: the rules themselves, or manifests with a ConfigMap that holds them.
@@ -112,31 +74,45 @@ impl Rules {
         Self::parse(value.ok_or_else(missing)?)
     }
 
+    /// In order of precedence: the first that matches an image in its namespace applies, unless the
+    /// image is under one of [`Self::mirror_names`] that is at least as specific.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.list.iter().map(|entry| &**entry)
+    }
+
+    /// The canonical names that some `to` stands for, in no order. Each acts as a `keep`.
+    #[allow(dead_code)]
+    pub fn mirror_names(&self) -> impl Iterator<Item = &str> {
+        self.index.mirror_names()
+    }
+
     /// An image that is rewritten in this namespace, to try the webhook with.
     pub fn sample_image(&self, namespace: &str) -> Option<String> {
-        let images = self
-            .sources
-            .keys()
-            .map(|from| format!("{}/mirrorhook-doctor:1", from.replace('*', "any.invalid")));
-        images
-            .filter(|image| {
-                self.decide(image, self.context(namespace), &Health::default())
-                    .choice()
-                    .is_ok()
-            })
+        let is_rewritten = |image: &String| {
+            let decision = self.decide(image, self.context(namespace), &Health::default());
+            decision.choice().is_ok()
+        };
+        self.entries()
+            .map(|entry| entry.name.replace('*', "any.invalid") + "/mirrorhook-doctor:1")
+            .filter(is_rewritten)
             .min()
     }
 
     /// Each pull Secret that Pods of this namespace may be given, with a registry that wants it.
     pub fn pull_secrets(&self, namespace: &str) -> BTreeMap<&str, &str> {
-        let rules = self
-            .sources
-            .values()
-            .filter_map(|source| source.rules.get(namespace));
-        let mirrors = rules.flat_map(|entry| &entry.rule.mirrors);
-        mirrors
-            .filter_map(|mirror| Some((mirror.pull_secret.as_deref()?, &*mirror.prefix.registry)))
-            .collect()
+        let mut secrets = BTreeMap::new();
+        for entry in self.entries() {
+            let found = self.index.get(&entry.name, namespace);
+            if !matches!(found, Some(Found::Entry(applies)) if std::ptr::eq(applies, entry)) {
+                continue;
+            }
+            for mirror in entry.rule.mirrors() {
+                if let Some(secret) = &mirror.pull_secret {
+                    secrets.insert(secret.as_str(), mirror.prefix.registry.as_str());
+                }
+            }
+        }
+        secrets
     }
 
     pub fn from_mirror(mirror: &str) -> Result<Self, RulesError> {

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 
-/// Patterns with `*` are compared pair by pair, so their number is bounded.
-pub const MAX_PATTERNS: usize = 1_000;
-
 #[derive(Debug)]
 pub struct ByNamespace<T> {
-    pub everywhere: Option<T>,
+    everywhere: Option<T>,
     named: BTreeMap<String, T>,
     patterns: Vec<(String, T)>,
 }

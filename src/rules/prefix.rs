@@ -9,8 +9,6 @@ pub struct Prefix {
     pub text: String,
     /// The host in the form that compares.
     pub registry: String,
-    /// Empty, or starts with a slash.
-    path: String,
 }
 
 impl Prefix {
@@ -28,7 +26,6 @@ impl Prefix {
             return Ok(Self {
                 text: text.into(),
                 registry: image::canonical_host(host).into(),
-                path: path.into(),
             });
         }
         let shown = quoted(written);
@@ -65,19 +62,25 @@ impl Prefix {
         })
     }
 
+    /// Empty, or starts with a slash.
+    pub fn path(&self) -> &str {
+        let slash = self.text.find('/').unwrap_or(self.text.len());
+        self.text.get(slash..).unwrap_or_default()
+    }
+
     pub fn is_bare_host(&self) -> bool {
-        self.path.is_empty()
+        !self.text.contains('/')
     }
 
     pub fn canonical(&self) -> String {
-        [self.registry.as_str(), &self.path].concat()
+        [&self.registry, self.path()].concat()
     }
 
     /// The canonical names it stands for: `docker.io/X` is a user and an official image alike.
     pub fn names(&self) -> Vec<String> {
         let mut names = vec![self.canonical()];
-        if self.registry == DOCKER_HUB && self.path.matches('/').count() == 1 {
-            names.push(format!("{DOCKER_HUB}/library{}", self.path));
+        if self.registry == DOCKER_HUB && self.path().matches('/').count() == 1 {
+            names.push(format!("{DOCKER_HUB}/library{}", self.path()));
         }
         names
     }

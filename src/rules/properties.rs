@@ -71,6 +71,27 @@ proptest! {
     #![proptest_config(seeded(1000))]
 
     #[test]
+    fn the_first_entry_of_the_list_that_matches_is_the_one_that_decides(
+        rules in valid_rules(),
+        images in prop::collection::vec(image(), 8),
+    ) {
+        for image in &images {
+            let decision = rules.decide(image, rules.context("default"), &Health::default());
+            let Some(from) = decision.from() else { continue };
+            let name = Reference::parse(image)?.name();
+            let host = name.split('/').next().unwrap();
+            let first = rules.entries().find(|entry| {
+                let covers_name = match entry.name.strip_prefix('*') {
+                    Some(suffix) => host.ends_with(suffix),
+                    None => format!("{name}/").starts_with(&format!("{}/", entry.name)),
+                };
+                covers_name && entry.rule.namespaces != ["other"]
+            });
+            prop_assert_eq!(first.map(|entry| &*entry.from), Some(from));
+        }
+    }
+
+    #[test]
     fn every_candidate_is_valid_keeps_its_version_and_is_final(
         rules in valid_rules(),
         images in prop::collection::vec(image(), 8),

@@ -1,14 +1,21 @@
 //! Label selectors, as `kubectl -l` takes them.
 
-#[derive(Debug)]
+/// Matches when all of its requirements do.
+#[derive(Clone, Debug)]
 pub struct Selector(Vec<Requirement>);
 
-#[derive(Debug)]
-struct Requirement {
-    key: String,
-    /// `None` asks only whether the key is there.
-    values: Option<Vec<String>>,
-    negated: bool,
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    pub key: String,
+    pub test: Test,
+}
+
+#[derive(Clone, Debug)]
+pub enum Test {
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    Exists,
+    DoesNotExist,
 }
 
 impl Selector {
@@ -25,53 +32,63 @@ impl Selector {
     }
 
     pub fn matches<'a>(&self, label: &impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(
-            |Requirement {
-                 key,
-                 values,
-                 negated,
-             }| {
-                let is_listed = |value: &str| {
-                    values
-                        .as_ref()
-                        .is_none_or(|values| values.iter().any(|v| v == value))
-                };
-                label(key).is_some_and(is_listed) != *negated
-            },
-        )
+        self.0
+            .iter()
+            .all(|requirement| requirement.test.passes(label(&requirement.key)))
+    }
+}
+
+impl Test {
+    fn passes(&self, value: Option<&str>) -> bool {
+        let is_among = |values: &[String]| values.iter().any(|listed| Some(&**listed) == value);
+        match self {
+            Self::In(values) => is_among(values),
+            Self::NotIn(values) => !is_among(values),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+        }
     }
 }
 
 impl Requirement {
     fn parse(term: &str) -> Option<Self> {
-        let (key, values, negated) = if let Some((head, set)) =
-            term.strip_suffix(')').and_then(|t| t.split_once('('))
-        {
-            let (key, operator) = head.trim_end().rsplit_once(' ')?;
-            matches!(operator, "in" | "notin")
-                .then(|| (key, Some(set.split(',').collect()), operator == "notin"))?
-        } else if let Some((key, value)) = term.split_once("!=") {
-            (key, Some(vec![value]), true)
-        } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
-            (key, Some(vec![value]), false)
+        let with_set = term.strip_suffix(')').and_then(|open| open.split_once('('));
+        let (key, test) = if let Some((head, set)) = with_set {
+            let values = set.split(',').map(value).collect::<Option<_>>()?;
+            match head.trim_end().rsplit_once(' ')? {
+                (key, "in") => (key, Test::In(values)),
+                (key, "notin") => (key, Test::NotIn(values)),
+                _ => return None,
+            }
+        } else if let Some((key, text)) = term.split_once("!=") {
+            (key, Test::NotIn(vec![value(text)?]))
+        } else if let Some((key, text)) = term.split_once("==").or_else(|| term.split_once('=')) {
+            (key, Test::In(vec![value(text)?]))
+        } else if let Some(key) = term.strip_prefix('!') {
+            (key, Test::DoesNotExist)
         } else {
-            term.strip_prefix('!')
-                .map_or((term, None, false), |key| (key, None, true))
+            (term, Test::Exists)
         };
         let key = key.trim();
-        let values: Option<Vec<String>> =
-            values.map(|values| values.iter().map(|v| v.trim().to_owned()).collect());
-        let is_name = |name: &str| {
-            name.bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
-        };
-        let is_key = key
+        if !key
             .splitn(2, '/')
-            .all(|part| !part.is_empty() && is_name(part));
-        (is_key && values.iter().flatten().all(|value| is_name(value))).then(|| Self {
+            .all(|part| !part.is_empty() && is_name(part))
+        {
+            return None;
+        }
+        Some(Self {
             key: key.into(),
-            values,
-            negated,
+            test,
         })
     }
+}
+
+fn value(text: &str) -> Option<String> {
+    let text = text.trim();
+    is_name(text).then(|| text.to_owned())
+}
+
+fn is_name(name: &str) -> bool {
+    name.bytes()
+        .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }
