@@ -36,6 +36,7 @@ data:
     skipPods:
     - cnpg.io/cluster
     - application=spilo
+    - app=longhorn-manager
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -3,8 +3,8 @@
 mirror: ""
 rules: []
 registries: {}
-# These operators restart a Pod whose image differs from their own spec.
-skipPods: [cnpg.io/cluster, application=spilo]
+# These operators restart a Pod, or give up, when its image differs from their own spec.
+skipPods: [cnpg.io/cluster, application=spilo, app=longhorn-manager]
 paused: false
 
 # Your own ConfigMap, with the rules under rules.yaml, in place of the five above.

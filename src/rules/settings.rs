@@ -8,8 +8,13 @@ use super::{Prefix, RulesError, Selector};
 use crate::image;
 use crate::text::quoted;
 
-/// These operators compare a Pod's image with their own spec, and restart it forever if they differ.
-const DEFAULT_SKIP_PODS: [&str; 2] = ["cnpg.io/cluster", "application=spilo"];
+/// These operators compare a Pod's image with their own spec. If the two differ, the Postgres
+/// operators restart the Pod forever, and Longhorn's manager gives up.
+const DEFAULT_SKIP_PODS: [&str; 3] = [
+    "cnpg.io/cluster",
+    "application=spilo",
+    "app=longhorn-manager",
+];
 
 #[derive(Clone, Debug)]
 pub struct Registry {

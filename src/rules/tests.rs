@@ -192,6 +192,22 @@ fn selectors_follow_kubectl() {
 }
 
 #[test]
+fn operators_that_check_their_own_image_are_skipped_by_default() {
+    let skips = |source: &str, key: &str, value: &'static str| {
+        rules(source).skips_pod(&|asked| (asked == key).then_some(value))
+    };
+    let chart = include_str!("../../charts/mirrorhook/values.yaml");
+    let in_chart = chart.lines().find(|line| line.starts_with("skipPods:"));
+    for source in ["{}", in_chart.unwrap()] {
+        assert!(skips(source, "app", "longhorn-manager"));
+        assert!(skips(source, "application", "spilo"));
+        assert!(skips(source, "cnpg.io/cluster", "db"));
+        assert!(!skips(source, "app", "longhorn-ui"));
+    }
+    assert!(!skips("skipPods: []", "app", "longhorn-manager"));
+}
+
+#[test]
 fn errors_give_the_place_and_the_fix() {
     for (source, expected) in [
         (
