@@ -264,7 +264,8 @@ impl Rules {
         name: &'n str,
         namespace: &str,
     ) -> Result<(Applied<'_>, Cow<'n, str>), Reason> {
-        for from in ancestors(name) {
+        // A host in a Pod may be megabytes long, and is not worth hashing once for each ancestor.
+        for from in ancestors(name).filter(|from| from.len() < 2 * MAX_NAME) {
             if let Some(found) = self.index.get(from, namespace) {
                 let rest = name.strip_prefix(from).unwrap_or_default();
                 return Ok((Applied::of(found)?, rest.into()));

@@ -86,6 +86,16 @@ impl Rules {
         self.index.mirror_names()
     }
 
+    /// Every canonical `from` with each of its `to`s and its `flatten`, over all namespaces.
+    #[allow(dead_code)]
+    pub fn routes(&self) -> impl Iterator<Item = (&str, &Prefix, bool)> {
+        self.entries().flat_map(|entry| {
+            let flatten = entry.rule.rewrite().is_some_and(|rewrite| rewrite.flatten);
+            let mirrors = entry.rule.mirrors().iter();
+            mirrors.map(move |mirror| (entry.name.as_str(), &mirror.prefix, flatten))
+        })
+    }
+
     /// An image that is rewritten in this namespace, to try the webhook with.
     pub fn sample_image(&self, namespace: &str) -> Option<String> {
         let is_rewritten = |image: &String| {
