@@ -7,6 +7,7 @@ pub mod events;
 pub mod healer;
 pub mod installation;
 pub mod list;
+pub mod logins;
 #[cfg(test)]
 mod mock;
 pub mod namespaces;

@@ -1,203 +1,197 @@
-//! Answers a registry's challenge with the login that Docker has for it.
+//! Answers a registry's challenge, and remembers the answers for a while.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use docker_credential::{CredentialRetrievalError, DockerCredential};
 use reqwest::header::{AUTHORIZATION, HeaderValue, WWW_AUTHENTICATE};
-use reqwest::{Response, Url};
+use reqwest::{Method, Response, Url};
 use serde::Deserialize;
-use tokio::sync::Mutex;
 
-use super::content;
-use super::error::{Failure, Result};
+use super::error::{Cause, Failure, Result};
 use super::http::{self, Http};
-use crate::image::DOCKER_HUB;
+use super::login::Login;
+use super::{Reach, Role, lock};
+
+/// ECR answers an expired login with 403 and no challenge, so none is kept for long.
+const GRANT_LIFETIME: Duration = Duration::from_secs(300);
+const MAX_GRANTS: usize = 256;
+const MAX_TOKEN_BYTES: usize = 32 << 10;
+
+/// What an `Authorization` header is good for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Permit {
+    pub host: String,
+    pub scopes: Vec<String>,
+    /// Keeps what a login has earned from a reader who may not use it.
+    pub role: Role,
+}
 
 #[derive(Clone)]
-enum Login {
-    Anonymous,
-    Basic(HeaderValue),
-    RefreshToken(String),
+pub struct Grant {
+    pub header: HeaderValue,
+    at: Instant,
+}
+
+impl Grant {
+    pub fn is_fresh(&self) -> bool {
+        self.at.elapsed() < GRANT_LIFETIME
+    }
 }
 
 #[derive(Default)]
-pub struct Auth {
-    /// Locked while a helper runs, which may ask its user something.
-    logins: Mutex<HashMap<String, Result<Login>>>,
-    /// By registry and scopes. A token that has expired gets a new challenge.
-    granted: RefCell<HashMap<(String, Vec<String>), HeaderValue>>,
+pub struct Grants(Mutex<HashMap<Permit, Grant>>);
+
+impl Grants {
+    pub fn get(&self, permit: &Permit) -> Option<Grant> {
+        lock(&self.0).get(permit).cloned()
+    }
+
+    pub fn remember(&self, permit: &Permit, header: HeaderValue) {
+        let mut grants = lock(&self.0);
+        if grants.len() >= MAX_GRANTS {
+            let oldest = grants.values().map(|grant| grant.at).min();
+            grants.retain(|_, grant| Some(grant.at) != oldest);
+        }
+        let at = Instant::now();
+        grants.insert(permit.clone(), Grant { header, at });
+    }
 }
 
-#[derive(Deserialize)]
-struct Grant {
+pub enum Challenge {
+    Basic,
+    Bearer(TokenService),
+}
+
+pub struct TokenService {
+    realm: Url,
+    service: Option<String>,
+    scope: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Tokens {
     token: Option<String>,
     access_token: Option<String>,
 }
 
-fn secret_header(value: String) -> Result<HeaderValue> {
-    let mut header = HeaderValue::try_from(value)
-        .map_err(|_| Failure::lasting("a token holds invalid characters"))?;
-    header.set_sensitive(true);
-    Ok(header)
-}
-
-impl Auth {
-    pub fn known(&self, registry: &str, scopes: &[String]) -> Option<HeaderValue> {
-        self.granted
-            .borrow()
-            .get(&(registry.into(), scopes.into()))
-            .cloned()
+impl Challenge {
+    pub fn of(refusal: &Response) -> Result<Self> {
+        let headers = refusal.headers().get_all(WWW_AUTHENTICATE);
+        let bearer = headers
+            .iter()
+            .filter_map(|value| value.to_str().ok())
+            .flat_map(|header| http_auth::ChallengeParser::new(header).map_while(|one| one.ok()))
+            .find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"));
+        let Some(bearer) = bearer else {
+            return Ok(Self::Basic);
+        };
+        let param = |name: &str| {
+            let mut params = bearer.params.iter();
+            let (_, value) = params.find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+            Some(value.to_unescaped())
+        };
+        match Url::parse(&param("realm").unwrap_or_default()) {
+            Ok(realm) if ["https", refusal.url().scheme()].contains(&realm.scheme()) => {
+                Ok(Self::Bearer(TokenService {
+                    realm,
+                    service: param("service"),
+                    scope: param("scope"),
+                }))
+            }
+            _ => Err(Failure::invalid(format!(
+                "{} names no token service that is safe to use",
+                http::host_of(refusal.url())
+            ))),
+        }
     }
 
     /// `None` when there is nothing to offer.
     pub async fn answer(
         &self,
         http: &Http,
-        registry: &str,
+        reach: Reach,
         scopes: &[String],
-        refusal: &Response,
+        login: Option<&Login>,
     ) -> Result<Option<HeaderValue>> {
-        let headers = refusal
-            .headers()
-            .get_all(WWW_AUTHENTICATE)
-            .iter()
-            .filter_map(|value| value.to_str().ok());
-        let mut challenges = headers.flat_map(|header| {
-            http_auth::ChallengeParser::new(header).map_while(std::result::Result::ok)
-        });
-        let header = match (
-            challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer")),
-            self.login(registry).await?,
-        ) {
-            (Some(challenge), login) => {
-                let param = |name: &str| {
-                    challenge
-                        .params
-                        .iter()
-                        .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                        .map(|(_, value)| value.to_unescaped())
-                };
-                let realm = param("realm").and_then(|realm| Url::parse(&realm).ok());
-                let realm = realm.filter(|realm| {
-                    realm.scheme() == "https" || realm.scheme() == refusal.url().scheme()
-                });
-                let realm = realm.ok_or_else(|| {
-                    Failure::lasting(format!(
-                        "{registry} names no token service that is safe to use"
-                    ))
-                })?;
-                token(http, realm, param("service"), scopes, login).await?
+        match (self, login) {
+            (Self::Bearer(service), _) => service.token(http, reach, scopes, login).await.map(Some),
+            (Self::Basic, Some(Login::Password { user, password })) => {
+                basic(user, password).map(Some)
             }
-            (None, Login::Basic(header)) => header,
-            (None, _) => return Ok(None),
-        };
-        self.granted
-            .borrow_mut()
-            .insert((registry.into(), scopes.into()), header.clone());
-        Ok(Some(header))
-    }
-
-    async fn login(&self, registry: &str) -> Result<Login> {
-        let mut logins = self.logins.lock().await;
-        if let Some(known) = logins.get(registry) {
-            return known.clone();
+            (Self::Basic, _) => Ok(None),
         }
-        let owned = registry.to_owned();
-        let login = tokio::task::spawn_blocking(move || docker_login(&owned)).await;
-        logins
-            .entry(registry.into())
-            .or_insert(login.map_err(|error| Failure::lasting(error.to_string()))?)
-            .clone()
     }
 }
 
-fn docker_login(registry: &str) -> Result<Login> {
-    let folder = std::env::var_os("DOCKER_CONFIG")
-        .map(Into::into)
-        .or_else(|| Some(std::env::home_dir()?.join(".docker")));
-    let path = folder.unwrap_or_default().join("config.json");
-    let unusable = |why: &str| {
-        Failure::lasting(format!(
-            "cannot get the login for {registry} from {}: {why}",
-            path.display()
-        ))
-    };
-    let config = match std::fs::read(&path) {
-        Ok(bytes) => crate::text::normalize(&crate::text::decode(&bytes).0),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
-        Err(error) => return Err(unusable(&error.to_string())),
-    };
-    let server = if registry == DOCKER_HUB {
-        "https://index.docker.io/v1/"
-    } else {
-        registry
-    };
-    let mut found = docker_credential::get_credential_from_reader(config.as_bytes(), server);
-    if found == Err(CredentialRetrievalError::NoCredentialConfigured) {
-        found = docker_credential::get_credential_from_reader(config.as_bytes(), registry);
-    }
-    match found {
-        Ok(DockerCredential::UsernamePassword(user, password)) => secret_header(format!(
-            "Basic {}",
-            BASE64_STANDARD.encode(format!("{user}:{password}"))
-        ))
-        .map(Login::Basic),
-        Ok(DockerCredential::IdentityToken(token)) => Ok(Login::RefreshToken(token)),
-        // A helper fails when it has nothing for a host, and its output may hold anything.
-        Err(
-            CredentialRetrievalError::NoCredentialConfigured
-            | CredentialRetrievalError::HelperFailure { .. },
-        ) => Ok(Login::Anonymous),
-        Err(_) if config.trim().is_empty() => Ok(Login::Anonymous),
-        Err(error) => Err(unusable(&error.to_string())),
-    }
-}
-
-async fn token(
-    http: &Http,
-    mut realm: Url,
-    service: Option<String>,
-    scopes: &[String],
-    login: Login,
-) -> Result<HeaderValue> {
-    let host = http::host_of(&realm);
-    let mut fields: Vec<(&str, String)> = service
-        .into_iter()
-        .map(|service| ("service", service))
-        .collect();
-    let request = if let Login::RefreshToken(token) = login {
-        fields.extend([
-            ("grant_type", "refresh_token".into()),
-            ("refresh_token", token),
-        ]);
-        fields.extend([
-            ("client_id", "mirrorhook".into()),
-            ("scope", scopes.join(" ")),
-        ]);
-        http.client.post(realm).form(&fields)
-    } else {
-        realm
-            .query_pairs_mut()
-            .extend_pairs(fields)
-            .extend_pairs(scopes.iter().map(|scope| ("scope", scope)));
-        let request = http.client.get(realm);
-        if let Login::Basic(header) = login {
-            request.header(AUTHORIZATION, header)
+impl TokenService {
+    async fn token(
+        &self,
+        http: &Http,
+        reach: Reach,
+        scopes: &[String],
+        login: Option<&Login>,
+    ) -> Result<HeaderValue> {
+        // A registry may know the repository by another name than the one in the path.
+        let mut scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
+        for scope in self.scope.iter().flat_map(|list| list.split_whitespace()) {
+            if !scopes.iter().any(|ours| covers(ours, scope)) {
+                scopes.push(scope);
+            }
+        }
+        let mut fields = Vec::new();
+        if let Some(service) = &self.service {
+            fields.push(("service", service.as_str()));
+        }
+        let mut request;
+        if let Some(Login::IdentityToken(token)) = login {
+            let scope = scopes.join(" ");
+            fields.extend([
+                ("grant_type", "refresh_token"),
+                ("refresh_token", token),
+                ("client_id", "mirrorhook"),
+                ("scope", &scope),
+            ]);
+            request = http.request(Method::POST, self.realm.clone()).form(&fields);
         } else {
-            request
+            fields.extend(scopes.iter().map(|scope| ("scope", *scope)));
+            let mut url = self.realm.clone();
+            url.query_pairs_mut().extend_pairs(fields);
+            request = http.request(Method::GET, url);
         }
-    };
-    let no_token = || Failure::lasting(format!("{host} gave no token"));
-    let response =
-        http::succeeded(http.send(request.build().map_err(|_| no_token())?).await?).await?;
-    let grant: Grant = serde_json::from_slice(&content::collect(http::chunks(response)).await?)
-        .map_err(|_| no_token())?;
-    let token = grant
-        .token
-        .filter(|token| !token.is_empty())
-        .or(grant.access_token)
-        .ok_or_else(no_token)?;
-    secret_header(format!("Bearer {token}"))
+        if let Some(Login::Password { user, password }) = login {
+            request = request.header(AUTHORIZATION, basic(user, password)?);
+        }
+        let answer = http.fetch(request, reach).await?;
+        let tokens: Tokens = serde_json::from_slice(&answer).unwrap_or_default();
+        let mut offered = tokens.token.into_iter().chain(tokens.access_token);
+        match offered.find(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len())) {
+            Some(token) => secret_header(format!("Bearer {token}")),
+            None => {
+                let message = format!("{} gave no token", http::host_of(&self.realm));
+                Err(Failure::new(Cause::LoginRefused, message))
+            }
+        }
+    }
+}
+
+/// Whether one scope, such as `repository:a:pull,push`, has all the actions of another.
+fn covers(ours: &str, theirs: &str) -> bool {
+    let (our_resource, our_actions) = ours.rsplit_once(':').unwrap_or_default();
+    let (resource, actions) = theirs.rsplit_once(':').unwrap_or_default();
+    let is_ours = |action| our_actions.split(',').any(|our| our == action);
+    our_resource == resource && actions.split(',').all(is_ours)
+}
+
+fn basic(user: &str, password: &str) -> Result<HeaderValue> {
+    let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+    secret_header(format!("Basic {encoded}"))
+}
+
+fn secret_header(value: String) -> Result<HeaderValue> {
+    let mut header = HeaderValue::try_from(value)
+        .map_err(|_| Failure::invalid("a token holds invalid characters"))?;
+    header.set_sensitive(true);
+    Ok(header)
 }

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use ring::digest;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
-use super::error::{Failure, Result};
+use super::Platform;
+use super::error::{Cause, Failure, Result};
 use crate::image::is_digest;
 use crate::text::{hex, quoted};
 
@@ -20,32 +22,57 @@ pub const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 ];
-pub const MAX_DOCUMENT_BYTES: usize = 4 << 20;
+const MAX_DOCUMENT_BYTES: usize = 4 << 20;
+/// On a build attestation in an index: the digest of the image that it describes.
+const ATTESTS: &str = "vnd.docker.reference.digest";
 
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
+
+/// Go writes an empty map or list as `null`.
+pub(super) fn null_as_default<'de, D, T>(from: D) -> std::result::Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Descriptor {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub media_type: String,
     pub digest: String,
     pub size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub platform: Option<Platform>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
     #[serde(flatten)]
-    pub rest: BTreeMap<String, serde_json::Value>,
+    pub rest: BTreeMap<String, Value>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Platform {
-    pub os: String,
-    pub architecture: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub variant: Option<String>,
+impl Descriptor {
+    /// Whether this entry of an index is something that no node runs.
+    pub fn is_attestation(&self) -> bool {
+        let has_no_platform = self
+            .platform
+            .as_ref()
+            .is_some_and(|own| own.os == "unknown");
+        has_no_platform || self.attests().is_some()
+    }
+
+    pub fn attests(&self) -> Option<&str> {
+        self.annotations.get(ATTESTS).map(String::as_str)
+    }
+
+    /// Windows base layers stay on their own servers.
+    fn is_foreign(&self) -> bool {
+        let has_urls = self.rest.get("urls").is_some_and(|urls| !urls.is_null());
+        let kind = &self.media_type;
+        has_urls && (kind.contains("foreign") || kind.contains("nondistributable"))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -53,10 +80,11 @@ pub struct Manifest {
     pub bytes: Bytes,
     pub digest: String,
     pub media_type: String,
-    /// Those of an index.
+    /// The entries of an index.
     pub children: Vec<Descriptor>,
-    /// The config first, then the layers.
+    /// The config first, then the layers that are not foreign.
     pub blobs: Vec<Descriptor>,
+    pub has_foreign_layers: bool,
 }
 
 #[derive(Deserialize)]
@@ -72,49 +100,36 @@ struct Fields {
 impl Manifest {
     /// `reference` is the tag or digest that it was asked for by.
     pub fn parse(bytes: Bytes, reference: &str) -> Result<Self> {
-        let mut hasher = Hasher::like(reference);
-        hasher.0.update(&bytes);
-        let digest = hasher.finish();
+        let digest = digest_like(reference, &bytes);
         if is_digest(reference) && digest != reference {
-            return Err(Failure::lasting(format!(
+            return Err(Failure::invalid(format!(
                 "the manifest {reference} is corrupt: its digest is {digest}"
             )));
         }
         let fields: Fields = serde_json::from_slice(&bytes)
-            .map_err(|_| Failure::lasting("the answer is not an image manifest"))?;
+            .map_err(|_| Failure::invalid("the answer is not an image manifest"))?;
         if fields.schema_version != 2 {
-            return Err(Failure::lasting(
+            return Err(Failure::invalid(
                 "it has an obsolete schema 1 manifest, which cannot move under its digest",
             ));
         }
-        let implied = if fields.manifests.is_some() {
-            OCI_INDEX
-        } else {
-            OCI_MANIFEST
+        let implied = match fields.config {
+            Some(_) => OCI_MANIFEST,
+            None => OCI_INDEX,
         };
-        // Windows base layers stay on their own servers.
-        let is_ours_to_copy = |layer: &Descriptor| {
-            !["foreign", "nondistributable"]
-                .iter()
-                .any(|kind| layer.media_type.contains(kind))
-                || !layer.rest.contains_key("urls")
-        };
-        let blobs: Vec<_> = fields
-            .config
-            .into_iter()
-            .chain(fields.layers.into_iter().flatten().filter(is_ours_to_copy))
-            .collect();
+        let layers = fields.layers.unwrap_or_default();
+        let has_foreign_layers = layers.iter().any(Descriptor::is_foreign);
+        let mut blobs = Vec::from_iter(fields.config);
+        blobs.extend(layers.into_iter().filter(|layer| !layer.is_foreign()));
         let children = fields.manifests.unwrap_or_default();
         // Digests become URLs and file names.
-        if let Some(bad) = children
-            .iter()
-            .chain(&blobs)
-            .find(|descriptor| !is_digest(&descriptor.digest))
-        {
-            return Err(Failure::lasting(format!(
-                "its manifest holds the invalid digest {}",
-                quoted(&bad.digest)
-            )));
+        for descriptor in children.iter().chain(&blobs) {
+            if !is_digest(&descriptor.digest) {
+                return Err(Failure::invalid(format!(
+                    "its manifest holds the invalid digest {}",
+                    quoted(&descriptor.digest)
+                )));
+            }
         }
         Ok(Self {
             bytes,
@@ -122,62 +137,130 @@ impl Manifest {
             media_type: fields.media_type.unwrap_or_else(|| implied.into()),
             children,
             blobs,
+            has_foreign_layers,
         })
     }
 
+    pub fn from_json(json: &Value) -> Result<Self> {
+        Self::parse(json.to_string().into(), "")
+    }
+
+    pub fn index_of(entries: &[Descriptor]) -> Result<Self> {
+        Self::from_json(&json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries}))
+    }
+
+    /// The items of `manifests` or `layers`, with every field that they have.
+    pub fn list(&self, key: &str) -> Vec<Value> {
+        match self.fields().remove(key) {
+            Some(Value::Array(items)) => items,
+            _ => Vec::new(),
+        }
+    }
+
+    /// A new manifest, with a new digest, that differs from this one in one list.
+    pub fn with_list(&self, key: &str, items: Vec<Value>) -> Result<Self> {
+        let mut fields = self.fields();
+        fields.insert(key.into(), items.into());
+        Self::from_json(&fields.into())
+    }
+
+    fn fields(&self) -> serde_json::Map<String, Value> {
+        serde_json::from_slice(&self.bytes).unwrap_or_default()
+    }
+
+    /// Two registries may know one manifest by digests of different algorithms.
+    pub fn has_digest(&self, digest: &str) -> bool {
+        digest == self.digest || digest == digest_like(digest, &self.bytes)
+    }
+
     pub fn descriptor(&self) -> Descriptor {
-        let (media_type, digest) = (self.media_type.clone(), self.digest.clone());
         Descriptor {
-            media_type,
-            digest,
+            media_type: self.media_type.clone(),
+            digest: self.digest.clone(),
             size: self.bytes.len() as u64,
             ..Descriptor::default()
         }
     }
 }
 
-struct Hasher(digest::Context, &'static str);
+/// A digest in the form of a tag: `ALGORITHM-HEX`, with the first 64 digits.
+pub fn digest_as_tag(digest: &str) -> String {
+    let (algorithm, digits) = digest.split_once(':').unwrap_or_default();
+    format!("{algorithm}-{digits:.64}")
+}
+
+/// The digest of `bytes` by the algorithm of `model`, or by SHA-256 if that is no digest.
+pub(super) fn digest_like(model: &str, bytes: &[u8]) -> String {
+    let mut hasher = Hasher::like(model);
+    hasher.update(bytes);
+    hasher.finish()
+}
+
+pub(super) struct Hasher {
+    context: digest::Context,
+    algorithm: &'static str,
+}
 
 impl Hasher {
-    fn like(digest: &str) -> Self {
-        let (algorithm, name) = match digest.split_once(':') {
+    pub fn like(digest: &str) -> Self {
+        let (function, algorithm) = match digest.split_once(':') {
             Some(("sha512", _)) => (&digest::SHA512, "sha512"),
             Some(("sha384", _)) => (&digest::SHA384, "sha384"),
             _ => (&digest::SHA256, "sha256"),
         };
-        Self(digest::Context::new(algorithm), name)
+        Self {
+            context: digest::Context::new(function),
+            algorithm,
+        }
     }
 
-    fn finish(&self) -> String {
-        format!("{}:{}", self.1, hex(self.0.clone().finish().as_ref()))
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.context.update(bytes);
+    }
+
+    pub fn finish(&self) -> String {
+        let hash = self.context.clone().finish();
+        format!("{}:{}", self.algorithm, hex(hash.as_ref()))
+    }
+}
+
+struct Verifier {
+    chunks: Chunks,
+    hasher: Hasher,
+    bytes_left: u64,
+    digest: String,
+}
+
+impl Verifier {
+    async fn next(mut self) -> Result<Option<(Bytes, Self)>> {
+        let chunk = self.chunks.try_next().await?;
+        let bytes = chunk.as_deref().unwrap_or_default();
+        self.hasher.update(bytes);
+        let fault = match self.bytes_left.checked_sub(bytes.len() as u64) {
+            None => "it is too long",
+            Some(0) if self.hasher.finish() != self.digest => "its digest differs",
+            Some(1..) if chunk.is_none() => "it is too short",
+            Some(left) => {
+                self.bytes_left = left;
+                return Ok(chunk.map(|chunk| (chunk, self)));
+            }
+        };
+        Err(Failure::invalid(format!(
+            "the blob {} is corrupt: {fault}",
+            self.digest
+        )))
     }
 }
 
 /// Withholds the last chunk of a blob that is not what its descriptor says, so no receiver gets all of it.
 pub fn verified(chunks: Chunks, blob: &Descriptor) -> Chunks {
-    let start = (
+    let verifier = Verifier {
         chunks,
-        Hasher::like(&blob.digest),
-        blob.size,
-        blob.digest.clone(),
-    );
-    let step = async |(mut chunks, mut hasher, left, digest): (Chunks, Hasher, u64, String)| {
-        let corrupt = |how: &str| {
-            Err(Failure::lasting(format!(
-                "the blob {digest} is corrupt: {how}"
-            )))
-        };
-        let chunk = chunks.try_next().await?;
-        let bytes = chunk.as_deref().unwrap_or_default();
-        hasher.0.update(bytes);
-        match left.checked_sub(bytes.len() as u64) {
-            None => corrupt("it is too long"),
-            Some(0) if hasher.finish() != digest => corrupt("its digest differs"),
-            Some(1..) if chunk.is_none() => corrupt("it is too short"),
-            Some(left) => Ok(chunk.map(|chunk| (chunk, (chunks, hasher, left, digest)))),
-        }
+        hasher: Hasher::like(&blob.digest),
+        bytes_left: blob.size,
+        digest: blob.digest.clone(),
     };
-    stream::try_unfold(start, step).boxed()
+    stream::try_unfold(verifier, Verifier::next).boxed()
 }
 
 /// A manifest, config or token, which must be small.
@@ -186,10 +269,9 @@ pub async fn collect(mut chunks: Chunks) -> Result<Bytes> {
     while let Some(chunk) = chunks.try_next().await? {
         whole.extend_from_slice(&chunk);
         if whole.len() > MAX_DOCUMENT_BYTES {
-            return Err(Failure::lasting(format!(
-                "a document is over the limit of {} MiB",
-                MAX_DOCUMENT_BYTES >> 20
-            )));
+            let limit = MAX_DOCUMENT_BYTES >> 20;
+            let message = format!("a document is over the limit of {limit} MiB");
+            return Err(Failure::new(Cause::TooLarge, message));
         }
     }
     Ok(whole.into())

@@ -4,59 +4,156 @@ use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
-const RETRIES: u32 = 5;
 
 pub type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The source lacks the image, or a part of it.
+    Missing,
+    /// 401, or a login that cannot be had.
+    LoginRefused,
+    /// 403
+    Denied,
+    Throttled,
+    ServerError,
+    /// A size limit, ours or a server's.
+    TooLarge,
+    /// Any other error status.
+    Rejected,
+    Unreachable,
+    /// The host takes a connection, and then says nothing.
+    Silent,
+    Interrupted,
+    /// TLS cannot be set up.
+    Untrusted,
+    /// The host has an address that this request may not go to.
+    PrivateAddress,
+    /// A name, an answer or content that is corrupt or cannot be used.
+    Invalid,
+    /// Writing would take a tag from another image.
+    Conflict,
+    Disk,
+}
+
+#[allow(dead_code)]
+impl Cause {
+    pub const ALL: [Self; 15] = [
+        Self::Missing,
+        Self::LoginRefused,
+        Self::Denied,
+        Self::Throttled,
+        Self::ServerError,
+        Self::TooLarge,
+        Self::Rejected,
+        Self::Unreachable,
+        Self::Silent,
+        Self::Interrupted,
+        Self::Untrusted,
+        Self::PrivateAddress,
+        Self::Invalid,
+        Self::Conflict,
+        Self::Disk,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::LoginRefused => "login-refused",
+            Self::Denied => "denied",
+            Self::Throttled => "throttled",
+            Self::ServerError => "server-error",
+            Self::TooLarge => "too-large",
+            Self::Rejected => "rejected",
+            Self::Unreachable => "unreachable",
+            Self::Silent => "silent",
+            Self::Interrupted => "interrupted",
+            Self::Untrusted => "untrusted",
+            Self::PrivateAddress => "private-address",
+            Self::Invalid => "invalid",
+            Self::Conflict => "conflict",
+            Self::Disk => "disk",
+        }
+    }
+
+    /// Whether the registry has turned this user away.
+    pub fn is_refusal(self) -> bool {
+        matches!(self, Self::LoginRefused | Self::Denied)
+    }
+
+    fn retries(self) -> u32 {
+        match self {
+            Self::Throttled | Self::ServerError | Self::Interrupted => 5,
+            // These are slow to fail, and seldom pass.
+            Self::Unreachable | Self::Silent => 1,
+            _ => 0,
+        }
+    }
+}
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
+    pub cause: Cause,
     pub message: String,
     /// How often it is worth trying again.
-    pub retries: u32,
-    pub retry_after: Option<Duration>,
+    pub(super) retries: u32,
+    pub(super) retry_after: Option<Duration>,
 }
 
 impl Failure {
-    pub fn lasting(message: impl Into<String>) -> Self {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self {
+            cause,
             message: message.into(),
-            retries: 0,
+            retries: cause.retries(),
             retry_after: None,
         }
     }
 
-    pub fn passing(message: impl Into<String>) -> Self {
-        Self {
-            retries: RETRIES,
-            ..Self::lasting(message)
-        }
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Cause::Invalid, message)
     }
 
-    /// For what is slow to fail, or seldom passes.
-    pub fn once_more(message: impl Into<String>) -> Self {
-        Self {
-            retries: 1,
-            ..Self::lasting(message)
-        }
+    /// Adds what to do about it, or what else was tried.
+    pub fn and(mut self, more: &str) -> Self {
+        self.message = format!("{}; {more}", self.message);
+        self
+    }
+
+    pub(super) fn with_retries(self, retries: u32) -> Self {
+        Self { retries, ..self }
     }
 }
 
-pub async fn retrying<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let mut retries = 0;
-    loop {
-        let failure = match attempt().await {
-            Err(failure) if retries < failure.retries => failure,
-            result => return result,
-        };
+#[derive(Default)]
+pub(super) struct Attempts {
+    retries: u32,
+}
+
+impl Attempts {
+    /// Waits until it is time to try again, or gives the failure back so that no caller tries again either.
+    pub async fn pause_after(&mut self, failure: Failure) -> Result<()> {
+        if self.retries >= failure.retries {
+            return Err(failure.with_retries(0));
+        }
         let asked = failure.retry_after.unwrap_or_default();
         if asked > LONGEST_RETRY_AFTER {
-            return Err(Failure::lasting(format!(
-                "{failure}; it asks for a wait of {} s",
-                asked.as_secs()
-            )));
+            let wait = format!("it asks for a wait of {} s", asked.as_secs());
+            return Err(failure.with_retries(0).and(&wait));
         }
-        tokio::time::sleep(asked.max(FIRST_PAUSE * (1 << retries))).await;
-        retries += 1;
+        tokio::time::sleep(asked.max(FIRST_PAUSE * (1 << self.retries))).await;
+        self.retries += 1;
+        Ok(())
+    }
+}
+
+pub(super) async fn retrying<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let mut attempts = Attempts::default();
+    loop {
+        match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(failure) => attempts.pause_after(failure).await?,
+        }
     }
 }

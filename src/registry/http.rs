@@ -1,211 +1,224 @@
 //! HTTP to registries: time-outs, redirects that carry no login, and what an error status means.
 
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use futures_util::stream::{self, StreamExt};
 use reqwest::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
-use reqwest::{Request, Response, StatusCode, Url};
+use reqwest::{Method, Request, RequestBuilder, Response, Url};
+use serde_json::Value;
 use tokio::time::timeout;
 
+use super::Settings;
 use super::content::{self, Chunks};
-use super::error::{Failure, Result};
+use super::error::{Cause, Failure, Result};
+use super::reach::{Guard, Reach};
 use crate::image::canonical_host;
 use crate::text::Printable;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 10;
-
-pub struct Settings {
-    pub ca_files: Vec<PathBuf>,
-    pub plain_http: Vec<String>,
-}
+const MAX_IDLE_CONNECTIONS: usize = 32;
 
 pub struct Http {
-    pub client: reqwest::Client,
+    anywhere: reqwest::Client,
+    public_only: reqwest::Client,
+    direct: reqwest::Client,
+    guard: Guard,
     plain_http: Vec<String>,
 }
 
 impl Http {
-    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
-        let client = reqwest::Client::builder()
-            .tls_backend_preconfigured(super::trust::tls_config(&settings.ca_files)?)
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .user_agent(super::USER_AGENT)
-            .build()?;
+    pub fn new(settings: &Settings, guard: Guard) -> anyhow::Result<Self> {
+        let tls = super::trust::tls_config(&settings.ca_files)?;
+        let builder = || {
+            reqwest::Client::builder()
+                .tls_backend_preconfigured(tls.clone())
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
+                .user_agent(super::USER_AGENT)
+        };
+        let mut public_only = builder().dns_resolver(guard.clone());
+        if guard.proxies.is_empty() {
+            public_only = public_only.no_proxy();
+        }
+        let plain_http = settings.plain_http.iter();
         Ok(Self {
-            client,
-            plain_http: settings
-                .plain_http
-                .iter()
-                .map(|host| canonical_host(host).into())
-                .collect(),
+            anywhere: builder().build()?,
+            public_only: public_only.build()?,
+            direct: builder().no_proxy().build()?,
+            guard,
+            plain_http: plain_http.map(|host| canonical_host(host).into()).collect(),
         })
     }
 
+    /// `path` starts with a slash.
     pub fn url(&self, registry: &str, path: &str) -> Result<Url> {
-        let scheme = if self.plain_http.iter().any(|host| host == registry) {
-            "http"
-        } else {
-            "https"
-        };
-        Url::parse(&format!(
-            "{scheme}://{}/v2/{path}",
-            super::endpoint(registry)
-        ))
-        .map_err(|error| Failure::lasting(format!("{registry}: {error}")))
+        let is_plain = self.plain_http.iter().any(|host| host == registry);
+        let scheme = if is_plain { "http" } else { "https" };
+        Url::parse(&format!("{scheme}://{}{path}", super::endpoint(registry)))
+            .map_err(|error| Failure::invalid(format!("{registry}: {error}")))
+    }
+
+    pub fn request(&self, method: Method, url: impl reqwest::IntoUrl) -> RequestBuilder {
+        self.anywhere.request(method, url)
     }
 
     /// Follows redirects. A login, in a header or a form, goes only to the origin that it was meant for.
-    pub async fn send(&self, mut request: Request) -> Result<Response> {
+    pub async fn send(&self, mut request: Request, reach: Reach) -> Result<Response> {
         let origin = request.url().origin();
         for _ in 0..MAX_REDIRECTS {
-            let (again, host) = (request.try_clone(), host_of(request.url()));
-            let sent = self.client.execute(request);
             // Only a streamed body cannot be cloned, and its sender watches its progress.
-            let response = match again {
-                Some(_) => timeout(SILENCE_TIMEOUT, sent)
-                    .await
-                    .map_err(|_| Failure::once_more(format!("{host} does not answer")))?,
-                None => sent.await,
+            let Some(mut again) = request.try_clone() else {
+                return self.send_once(request, reach).await;
             };
-            let response = response.map_err(|error| transport_failure(&host, &error))?;
-            let (Some(next), Some(again)) = (
-                location(&response).filter(|_| response.status().is_redirection()),
-                again,
-            ) else {
-                return Ok(response);
+            let host = host_of(request.url());
+            let response = timeout(SILENCE_TIMEOUT, self.send_once(request, reach))
+                .await
+                .map_err(|_| Failure::new(Cause::Silent, format!("{host} does not answer")))??;
+            let next = match location(&response) {
+                Some(next) if response.status().is_redirection() => next,
+                _ => return Ok(response),
             };
-            request = again;
             if next.origin() != origin {
-                request.headers_mut().remove(AUTHORIZATION);
-                if request.body().is_some() {
+                if again.body().is_some() {
                     return Ok(response);
                 }
+                again.headers_mut().remove(AUTHORIZATION);
             }
-            *request.url_mut() = next;
+            *again.url_mut() = next;
+            request = again;
         }
-        Err(Failure::lasting(format!(
+        Err(Failure::invalid(format!(
             "{} redirects without end",
             origin.ascii_serialization()
         )))
     }
+
+    async fn send_once(&self, request: Request, reach: Reach) -> Result<Response> {
+        let client = match reach {
+            Reach::Anywhere => &self.anywhere,
+            Reach::Direct => &self.direct,
+            Reach::PublicOnly => {
+                self.guard.check(request.url()).await?;
+                &self.public_only
+            }
+        };
+        let host = host_of(request.url());
+        let response = client.execute(request).await;
+        response.map_err(|error| transport_failure(&host, &error))
+    }
+
+    /// The body of a successful answer.
+    pub async fn fetch(&self, request: RequestBuilder, reach: Reach) -> Result<bytes::Bytes> {
+        let response = succeeded(self.send(built(request)?, reach).await?).await?;
+        content::collect(chunks(response)).await
+    }
+}
+
+pub fn built(request: RequestBuilder) -> Result<Request> {
+    request
+        .build()
+        .map_err(|error| Failure::invalid(error.without_url().to_string()))
+}
+
+pub fn header<'r>(response: &'r Response, name: &str) -> Option<&'r str> {
+    response.headers().get(name)?.to_str().ok()
 }
 
 pub fn location(response: &Response) -> Option<Url> {
-    response
-        .url()
-        .join(response.headers().get(LOCATION)?.to_str().ok()?)
-        .ok()
+    let location = header(response, LOCATION.as_str())?;
+    response.url().join(location).ok()
 }
 
 /// Never a whole URL, whose query may be a credential.
 pub fn host_of(url: &Url) -> String {
-    format!(
-        "{}{}",
-        url.host_str().unwrap_or_default(),
-        url.port()
-            .map(|port| format!(":{port}"))
-            .unwrap_or_default()
-    )
+    let host = url.host_str().unwrap_or_default();
+    match url.port() {
+        Some(port) => format!("{host}:{port}"),
+        None => host.into(),
+    }
 }
 
 fn transport_failure(host: &str, error: &reqwest::Error) -> Failure {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
-        error.source()
-    });
-    // The blob that we were sending failed at its source.
-    if let Some(ours) = causes
-        .clone()
-        .find_map(|cause| cause.downcast_ref::<Failure>())
-    {
-        return ours.clone();
+    let mut root = "the request failed".to_owned();
+    let mut next = std::error::Error::source(error);
+    while let Some(cause) = next {
+        // The guard refused an address, or the blob that we were sending failed at its source.
+        if let Some(ours) = cause.downcast_ref::<Failure>() {
+            return ours.clone();
+        }
+        root = cause.to_string();
+        next = cause.source();
     }
-    let cause = causes
-        .by_ref()
-        .skip(1)
-        .last()
-        .map_or_else(|| "the request failed".into(), ToString::to_string);
-    if cause.contains("invalid peer certificate") {
-        Failure::lasting(format!("{host}: {cause}; for a private CA give --ca-file"))
-    } else if cause.contains("corrupt message") {
-        Failure::lasting(format!(
-            "{host} does not speak TLS; for plain HTTP give --plain-http {host}"
-        ))
+    if root.contains("invalid peer certificate") {
+        let message = format!("{host}: {root}; for a private CA give --ca-file");
+        Failure::new(Cause::Untrusted, message)
+    } else if root.contains("corrupt message") {
+        let message = format!("{host} does not speak TLS; for plain HTTP give --plain-http {host}");
+        Failure::new(Cause::Untrusted, message)
     } else if error.is_connect() {
-        Failure::once_more(format!("cannot reach {host}: {cause}"))
+        Failure::new(Cause::Unreachable, format!("cannot reach {host}: {root}"))
     } else {
-        Failure::passing(format!("{host}: {cause}"))
+        Failure::new(Cause::Interrupted, format!("{host}: {root}"))
     }
 }
 
 pub fn chunks(response: Response) -> Chunks {
-    let step = async |mut response: Response| match timeout(SILENCE_TIMEOUT, response.chunk()).await
-    {
-        Ok(Ok(chunk)) => Ok(chunk.map(|chunk| (chunk, response))),
-        Ok(Err(error)) => Err(transport_failure(&host_of(response.url()), &error)),
-        Err(_) => Err(Failure::once_more(format!(
-            "{} stopped sending",
-            host_of(response.url())
-        ))),
+    let step = async |mut response: Response| {
+        let chunk = timeout(SILENCE_TIMEOUT, response.chunk()).await;
+        match chunk {
+            Ok(Ok(chunk)) => Ok(chunk.map(|chunk| (chunk, response))),
+            Ok(Err(error)) => Err(transport_failure(&host_of(response.url()), &error)),
+            Err(_) => {
+                let message = format!("{} stopped sending", host_of(response.url()));
+                Err(Failure::new(Cause::Silent, message))
+            }
+        }
     };
     stream::try_unfold(response, step).boxed()
 }
 
-/// `None` for 404.
-pub async fn found(response: Response) -> Result<Option<Response>> {
-    if response.status() == StatusCode::NOT_FOUND {
-        Ok(None)
+pub async fn succeeded(response: Response) -> Result<Response> {
+    if response.status().is_success() {
+        Ok(response)
     } else {
-        succeeded(response).await.map(Some)
+        Err(failure_of(response).await)
     }
 }
 
-pub async fn succeeded(response: Response) -> Result<Response> {
-    let (status, host) = (response.status(), host_of(response.url()));
-    if status.is_success() {
-        return Ok(response);
-    }
-    let retry_after = response
-        .headers()
-        .get(RETRY_AFTER)
-        .and_then(|value| value.to_str().ok())
-        .and_then(|value| {
-            let until = || {
-                httpdate::parse_http_date(value)
-                    .ok()?
-                    .duration_since(SystemTime::now())
-                    .ok()
-            };
-            value
-                .trim()
-                .parse()
-                .ok()
-                .map(Duration::from_secs)
-                .or_else(until)
-        });
+pub async fn failure_of(response: Response) -> Failure {
+    let status = response.status();
+    let mut message = format!("{} answered {status}", host_of(response.url()));
+    let retry_after = header(&response, RETRY_AFTER.as_str()).and_then(wait_asked_for);
     let body = content::collect(chunks(response)).await.unwrap_or_default();
-    let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-    let detail = body
-        .pointer("/errors/0/message")
-        .and_then(|message| message.as_str());
-    let detail = detail
-        .map(|detail| format!(" ({})", Printable(detail, 200)))
-        .unwrap_or_default();
-    let message = format!("{host} answered {status}{detail}");
-    Err(match status.as_u16() {
-        401 => Failure::lasting(format!(
-            "{message}; check the name, or log in with: docker login {host}"
-        )),
-        405 => Failure::lasting(format!(
-            "{message}; a pull-through cache takes no pushes, and needs none"
-        )),
-        408 | 429 | 500 | 502.. => Failure {
-            retry_after,
-            ..Failure::passing(message)
-        },
-        _ => Failure::lasting(message),
-    })
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    // A registry's form of an error, then those of AWS and of OAuth.
+    let detail = ["/errors/0/message", "/message", "/error_description"]
+        .iter()
+        .find_map(|pointer| body.pointer(pointer)?.as_str());
+    if let Some(detail) = detail {
+        message += &format!(" ({})", Printable(detail, 200));
+    }
+    let cause = match status.as_u16() {
+        401 => Cause::LoginRefused,
+        403 => Cause::Denied,
+        413 => Cause::TooLarge,
+        429 => Cause::Throttled,
+        408 | 500 | 502.. => Cause::ServerError,
+        _ => Cause::Rejected,
+    };
+    Failure {
+        retry_after,
+        ..Failure::new(cause, message)
+    }
+}
+
+fn wait_asked_for(retry_after: &str) -> Option<Duration> {
+    if let Ok(seconds) = retry_after.trim().parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let until = httpdate::parse_http_date(retry_after).ok()?;
+    until.duration_since(SystemTime::now()).ok()
 }

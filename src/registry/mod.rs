@@ -1,17 +1,31 @@
 //! All that talks to a registry, or to a saved folder that stands in for one.
 
 mod auth;
-pub mod client;
+mod client;
 pub mod content;
+mod download;
 pub mod error;
 pub mod folder;
 mod http;
+pub mod login;
+mod platform;
 pub mod probe;
+mod reach;
+mod remote;
 pub mod store;
 mod trust;
+mod upload;
 
-pub use client::Client;
-pub use http::Settings;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use client::{Client, Settings};
+pub use error::{Cause, Failure};
+pub use folder::Folder;
+pub use login::{Cloud, Logins};
+pub use platform::Platform;
+pub use reach::Reach;
+pub use remote::{Access, Repository, Role};
+pub use upload::Arrival;
 
 const USER_AGENT: &str = concat!("mirrorhook/", env!("CARGO_PKG_VERSION"));
 
@@ -22,4 +36,8 @@ fn endpoint(registry: &str) -> &str {
     } else {
         registry
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,10 +1,10 @@
 //! One image's place, in a registry or in a saved folder.
 
-use super::client::{Client, Repository};
 use super::content::{self, Chunks, Descriptor, Manifest};
-use super::error::{Failure, Result};
-use super::folder::Folder;
-use crate::image::Reference;
+use super::error::{Cause, Failure, Result};
+use super::remote::Remote;
+use super::{Access, Arrival, Client, Folder, Repository};
+use crate::image::{Reference, is_digest};
 
 #[derive(Clone, Copy)]
 pub enum Store<'a> {
@@ -12,49 +12,113 @@ pub enum Store<'a> {
     Folder(&'a Folder),
 }
 
-#[derive(Clone)]
-pub struct Place<'a> {
-    pub store: Store<'a>,
-    pub name: &'a str,
-    pub repository: Repository,
-    pub tag: Option<&'a str>,
-    pub digest: Option<&'a str>,
+/// What an image may do to its tag at a destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TagRight {
+    Leave,
+    /// Set it only where it is lacking.
+    Fill,
+    Move,
 }
 
-impl<'a> Place<'a> {
-    pub fn new(store: Store<'a>, name: &'a str) -> Result<Self> {
+#[derive(Clone)]
+pub struct Name {
+    pub full: String,
+    pub repository: Repository,
+    pub tag: Option<String>,
+    pub digest: Option<String>,
+}
+
+impl Name {
+    pub fn parse(image: &str) -> Result<Self> {
         let reference =
-            Reference::parse(name).map_err(|fault| Failure::lasting(fault.to_string()))?;
-        let repository = Repository {
-            registry: reference.registry().into(),
-            path: reference.repository().into(),
+            Reference::parse(image).map_err(|fault| Failure::invalid(fault.to_string()))?;
+        let tag = match (reference.tag, reference.digest) {
+            (None, None) => Some("latest"),
+            (tag, _) => tag,
         };
         Ok(Self {
-            store,
-            name,
-            repository,
-            tag: reference.tag,
-            digest: reference.digest,
+            full: reference.in_full(),
+            repository: Repository {
+                registry: reference.registry().into(),
+                path: reference.repository().into(),
+            },
+            tag: tag.map(String::from),
+            digest: reference.digest.map(String::from),
         })
     }
 
     /// What a node would ask for.
-    pub fn reference(&self) -> &'a str {
-        self.digest.or(self.tag).unwrap_or("latest")
+    pub fn reference(&self) -> &str {
+        let reference = self.digest.as_ref().or(self.tag.as_ref());
+        reference.map_or("latest", String::as_str)
+    }
+
+    /// The full name of a tag in the same repository.
+    pub fn with_tag(&self, tag: &str) -> String {
+        let Repository { registry, path } = &self.repository;
+        format!("{registry}/{path}:{tag}")
+    }
+}
+
+#[derive(Clone)]
+enum Backend<'a> {
+    Registry(Remote),
+    Folder(&'a Folder),
+}
+
+#[derive(Clone)]
+pub struct Place<'a> {
+    pub name: Name,
+    backend: Backend<'a>,
+}
+
+impl<'a> Place<'a> {
+    pub fn new(store: Store<'a>, image: &str, access: Access) -> Result<Self> {
+        let name = Name::parse(image)?;
+        let backend = match store {
+            Store::Registry(client) => {
+                Backend::Registry(Remote::new(client, &name.repository, access))
+            }
+            Store::Folder(folder) => Backend::Folder(folder),
+        };
+        Ok(Self { name, backend })
+    }
+
+    pub fn folder(&self) -> Option<&'a Folder> {
+        match self.backend {
+            Backend::Registry(_) => None,
+            Backend::Folder(folder) => Some(folder),
+        }
+    }
+
+    /// The registry's host, or words for the folder.
+    pub fn host(&self) -> &str {
+        match self.backend {
+            Backend::Registry(_) => &self.name.repository.registry,
+            Backend::Folder(_) => "the folder",
+        }
     }
 
     /// The digest that a tag, or digest, of this repository leads to.
     pub async fn resolve(&self, reference: &str) -> Result<Option<String>> {
-        match self.store {
-            Store::Registry(client) => client.digest(&self.repository, reference).await,
-            Store::Folder(folder) => Ok(folder.digest(self.name)),
+        match &self.backend {
+            Backend::Registry(remote) => remote.digest(reference).await,
+            Backend::Folder(folder) if is_digest(reference) => {
+                Ok(folder.holds(reference).then(|| reference.into()))
+            }
+            Backend::Folder(folder) => {
+                let entry = folder.entry(&self.name.with_tag(reference));
+                Ok(entry.map(|entry| entry.digest))
+            }
         }
     }
 
+    /// Only a registry takes a tag for `reference`.
     pub async fn manifest(&self, reference: &str) -> Result<Option<Manifest>> {
-        match self.store {
-            Store::Registry(client) => client.manifest(&self.repository, reference).await,
-            Store::Folder(folder) => {
+        match &self.backend {
+            Backend::Registry(remote) => remote.manifest(reference).await,
+            Backend::Folder(folder) => {
                 let Some(chunks) = folder.blob(reference).await? else {
                     return Ok(None);
                 };
@@ -63,33 +127,80 @@ impl<'a> Place<'a> {
         }
     }
 
+    /// `None` where referrers are listed under a tag.
+    pub async fn referrers(&self, digest: &str) -> Result<Option<Vec<Descriptor>>> {
+        match &self.backend {
+            Backend::Registry(remote) => remote.referrers(digest).await,
+            Backend::Folder(_) => Ok(None),
+        }
+    }
+
     pub async fn has_blob(&self, blob: &Descriptor) -> Result<bool> {
-        match self.store {
-            Store::Registry(client) => client.has_blob(&self.repository, &blob.digest).await,
-            Store::Folder(folder) => folder.has_blob(blob).await,
+        match &self.backend {
+            Backend::Registry(remote) => remote.has_blob(&blob.digest).await,
+            Backend::Folder(folder) => folder.has_blob(blob).await,
         }
     }
 
     pub async fn blob(&self, blob: &Descriptor) -> Result<Chunks> {
-        let chunks = match self.store {
-            Store::Registry(client) => client.blob(&self.repository, &blob.digest).await?,
-            Store::Folder(folder) => {
-                let missing =
-                    || Failure::lasting(format!("the folder lacks the blob {}", blob.digest));
-                folder.blob(&blob.digest).await?.ok_or_else(missing)?
-            }
+        let chunks = match &self.backend {
+            Backend::Registry(remote) => remote.blob(blob).await?,
+            Backend::Folder(folder) => folder.blob(&blob.digest).await?.ok_or_else(|| {
+                let message = format!("the folder lacks the blob {}", blob.digest);
+                Failure::new(Cause::Missing, message)
+            })?,
         };
         Ok(content::verified(chunks, blob))
     }
 
-    pub async fn put_manifest(&self, reference: &str, manifest: &Manifest) -> Result<()> {
-        match self.store {
-            Store::Registry(client) => {
-                client
-                    .put_manifest(&self.repository, reference, manifest)
+    /// `holder` is a repository of the same registry that may have the blob.
+    pub async fn put_blob(
+        &self,
+        blob: &Descriptor,
+        holder: Option<&Repository>,
+        read: impl AsyncFn() -> Result<Chunks>,
+    ) -> Result<Arrival> {
+        match &self.backend {
+            Backend::Registry(remote) => remote.put_blob(blob, holder, read).await,
+            Backend::Folder(folder) => {
+                folder.put_blob(&blob.digest, read().await?).await?;
+                Ok(Arrival::Sent)
+            }
+        }
+    }
+
+    /// Stores a manifest under its digest, and says whether that has listed it as a referrer.
+    pub async fn put_manifest(&self, manifest: &Manifest) -> Result<bool> {
+        self.put(manifest, manifest.has_foreign_layers).await
+    }
+
+    /// Offers an index that lacks some of its entries, which many registries refuse.
+    pub async fn put_sparse_index(&self, index: &Manifest) -> Result<()> {
+        self.put(index, true).await.map(drop)
+    }
+
+    async fn put(&self, manifest: &Manifest, may_be_unwelcome: bool) -> Result<bool> {
+        match &self.backend {
+            Backend::Registry(remote) => {
+                remote
+                    .put_manifest(&manifest.digest, manifest, may_be_unwelcome)
                     .await
             }
-            Store::Folder(folder) => folder.put_manifest(manifest),
+            Backend::Folder(folder) => folder.put_manifest(manifest).map(|()| false),
+        }
+    }
+
+    /// Stores a manifest under a tag. In a folder that makes it an attachment, and no image of its own.
+    pub async fn put_tag(&self, tag: &str, manifest: &Manifest) -> Result<()> {
+        match &self.backend {
+            Backend::Registry(remote) => {
+                let put = remote.put_manifest(tag, manifest, manifest.has_foreign_layers);
+                put.await.map(drop)
+            }
+            Backend::Folder(folder) => {
+                folder.put_manifest(manifest)?;
+                folder.attach(&self.name.with_tag(tag), manifest)
+            }
         }
     }
 }

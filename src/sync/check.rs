@@ -1,93 +1,60 @@
 //! Whether a mirror has an image, for every platform that needs it.
 
-use std::fmt;
-use std::str::FromStr;
-
 use futures_util::{StreamExt, stream};
 
-use super::run::{Outcome, Task};
-use crate::registry::Client;
-pub use crate::registry::content::Platform;
-use crate::registry::content::{self, Manifest};
-use crate::registry::error::{Failure, Result, retrying};
+use super::{Outcome, Status, Task};
+use crate::registry::content::{self, Descriptor, Manifest};
+use crate::registry::error::Result;
 use crate::registry::store::{Place, Store};
+use crate::registry::{Access, Cause, Client, Failure, Platform};
 
-impl FromStr for Platform {
-    type Err = &'static str;
+const MAX_DEPTH: usize = 3;
 
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let (os, architecture, variant) = match text.split('/').collect::<Vec<_>>()[..] {
-            [architecture] => ("linux", architecture, None),
-            [os, architecture] => (os, architecture, None),
-            [os, architecture, variant] => (os, architecture, Some(variant.into())),
-            _ => ("", "", None),
-        };
-        let architecture = match architecture {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => other,
-        };
-        let platform = Self {
-            os: os.into(),
-            architecture: architecture.into(),
-            variant,
-        };
-        (!os.is_empty() && !architecture.is_empty())
-            .then_some(platform)
-            .ok_or("expected ARCH or OS/ARCH[/VARIANT]")
-    }
-}
-
-impl fmt::Display for Platform {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.os, self.architecture)?;
-        self.variant
-            .as_ref()
-            .map_or(Ok(()), |variant| write!(f, "/{variant}"))
-    }
-}
-
-impl Platform {
-    fn serves(&self, wanted: &Self) -> bool {
-        let has_variant =
-            self.variant.is_none() || wanted.variant.is_none() || self.variant == wanted.variant;
-        self.os == wanted.os && self.architecture == wanted.architecture && has_variant
-    }
-}
-
-pub async fn check(
-    tasks: &[Task<'_>],
+/// Reports the tasks in their order.
+pub async fn all(
+    tasks: &[Task],
     client: &Client,
     platforms: &[Platform],
     parallel: usize,
-    mut report: impl FnMut(&Task<'_>, Outcome),
+    mut report: impl FnMut(Outcome),
 ) {
-    let inspect = async |task: &Task<'_>| {
-        let place = Place::new(Store::Registry(client), task.destination)?;
-        let Some(manifest) = place.manifest(place.reference()).await? else {
-            return Ok(Outcome::Lacking("not on the mirror".into()));
-        };
-        let mut lacking = Vec::new();
-        for platform in platforms {
-            lacking.extend(
-                (!offers(&place, &manifest, platform, 3).await?).then(|| platform.to_string()),
-            );
-        }
-        Result::Ok(if lacking.is_empty() {
-            Outcome::Present
-        } else {
-            Outcome::Lacking(format!("no {}", lacking.join(" or ")))
-        })
-    };
     let mut checks = stream::iter(tasks)
-        .map(async |task| (task, inspect(task).await))
+        .map(async |task| one(task, client, platforms).await)
         .buffered(parallel);
-    while let Some((task, outcome)) = checks.next().await {
-        report(
-            task,
-            outcome.unwrap_or_else(|failure| Outcome::Failed(failure.message)),
-        );
+    while let Some(outcome) = checks.next().await {
+        report(outcome);
     }
+}
+
+async fn one(task: &Task, client: &Client, platforms: &[Platform]) -> Outcome {
+    let status = inspect(task, client, platforms).await;
+    let status = status.unwrap_or_else(Status::Failed);
+    if task.is_only_mentioned && !matches!(status, Status::Present) {
+        let failure = match client.has_image(&task.image).await {
+            Ok(true) => return Outcome::of_task(task, status),
+            Ok(false) => Failure::new(Cause::Missing, "not found"),
+            Err(failure) => failure,
+        };
+        return Outcome::of_unavailable(task, failure);
+    }
+    Outcome::of_task(task, status)
+}
+
+async fn inspect(task: &Task, client: &Client, platforms: &[Platform]) -> Result<Status> {
+    let place = Place::new(Store::Registry(client), &task.destination, Access::READ)?;
+    let Some(manifest) = place.manifest(place.name.reference()).await? else {
+        return Ok(Status::Missing("not on the mirror".into()));
+    };
+    let mut lacking = Vec::new();
+    for platform in platforms {
+        if !offers(&place, &manifest, platform, MAX_DEPTH).await? {
+            lacking.push(platform.to_string());
+        }
+    }
+    if lacking.is_empty() {
+        return Ok(Status::Present);
+    }
+    Ok(Status::Missing(format!("no {}", lacking.join(" or "))))
 }
 
 /// An image of one architecture pulls anywhere and then fails to start, so its config is read too.
@@ -98,19 +65,21 @@ async fn offers(
     depth: usize,
 ) -> Result<bool> {
     if let Some(config) = manifest.blobs.first() {
-        let config = retrying(async || content::collect(place.blob(config).await?).await).await?;
-        let own: Platform = serde_json::from_slice(&config).unwrap_or_default();
+        let own = platform_in(place, config).await?;
         // Data for an image volume names no architecture.
         return Ok(own.architecture.is_empty() || own.serves(wanted));
     }
-    let depth = depth
-        .checked_sub(1)
-        .ok_or_else(|| Failure::lasting("its indexes are nested too deeply"))?;
-    for child in manifest
-        .children
-        .iter()
-        .filter(|child| child.platform.as_ref().is_none_or(|own| own.serves(wanted)))
-    {
+    let Some(depth) = depth.checked_sub(1) else {
+        return Err(Failure::invalid("its indexes are nested too deeply"));
+    };
+    for child in &manifest.children {
+        if child
+            .platform
+            .as_ref()
+            .is_some_and(|own| !own.serves(wanted))
+        {
+            continue;
+        }
         let Some(found) = place.manifest(&child.digest).await? else {
             continue;
         };
@@ -119,4 +88,41 @@ async fn offers(
         }
     }
     Ok(false)
+}
+
+async fn platform_in(place: &Place<'_>, config: &Descriptor) -> Result<Platform> {
+    let config = content::collect(place.blob(config).await?).await?;
+    Ok(serde_json::from_slice(&config).unwrap_or_default())
+}
+
+/// An image for one platform. Its config names its layers, however they are compressed.
+#[derive(PartialEq, Eq)]
+pub(super) struct Build {
+    pub platform: Platform,
+    config: String,
+}
+
+/// The builds that a place has of an image or an index.
+pub(super) async fn builds(place: &Place<'_>, digest: &str) -> Result<Vec<Build>> {
+    let mut builds = Vec::new();
+    let mut pending = vec![digest.to_owned()];
+    for _ in 0..MAX_DEPTH {
+        for digest in std::mem::take(&mut pending) {
+            let Some(manifest) = place.manifest(&digest).await? else {
+                continue;
+            };
+            if let Some(config) = manifest.blobs.first()
+                && place.has_blob(config).await?
+            {
+                builds.push(Build {
+                    platform: platform_in(place, config).await?,
+                    config: config.digest.clone(),
+                });
+            }
+            let images = manifest.children.into_iter();
+            let images = images.filter(|child| !child.is_attestation());
+            pending.extend(images.map(|child| child.digest));
+        }
+    }
+    Ok(builds)
 }

@@ -1,5 +1,52 @@
-//! Which images go where.
+//! Which images go where, once or continuously.
 
 pub mod check;
-mod copy;
-pub mod run;
+mod image;
+mod locks;
+mod outcome;
+pub mod plan;
+mod run;
+mod signatures;
+mod sources;
+mod subset;
+mod transfer;
+
+pub use outcome::{Outcome, Status};
+#[allow(unused_imports)]
+pub use plan::{Task, tasks};
+pub use run::{Options, Syncer};
+pub use transfer::{Blobs, Progress};
+
+use crate::registry::{Client, Folder, Platform};
+
+/// Copies from registry to registry as `mirrorhook sync` does. The outcomes are in the order of the tasks.
+#[allow(dead_code)]
+pub async fn copy(tasks: &[Task], client: &Client) -> Vec<Outcome> {
+    Syncer::new(client, Options::default())
+        .outcomes(tasks)
+        .await
+}
+
+/// Like [`copy`], from saved images.
+#[allow(dead_code)]
+pub async fn load(folder: &Folder, tasks: &[Task], client: &Client) -> Vec<Outcome> {
+    let mut syncer = Syncer::new(client, Options::default());
+    syncer.loaded = Some(folder);
+    syncer.outcomes(tasks).await
+}
+
+/// Whether each destination has its image, for all of `platforms`.
+#[allow(dead_code)]
+pub async fn check(tasks: &[Task], client: &Client, platforms: &[Platform]) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    let report = |outcome| outcomes.push(outcome);
+    check::all(
+        tasks,
+        client,
+        platforms,
+        Options::default().parallel,
+        report,
+    )
+    .await;
+    outcomes
+}

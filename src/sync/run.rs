@@ -1,170 +1,369 @@
-//! Copies many images. One that fails does not stop the rest.
+//! Takes each task from its best source. One that fails, or whose host hangs, does not stop the rest.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 
 use futures_util::{StreamExt, stream};
-use indicatif::MultiProgress;
+use tokio::sync::{OnceCell, Semaphore};
 
-pub use super::copy::Blobs;
-use super::copy::Copier;
-use crate::registry::error::{Failure, Result};
-use crate::registry::store::{Place, Store};
+use super::image::ImageCopy;
+use super::sources::{Origin, Sources};
+use super::transfer::{Limits, Shared, Transfer};
+use super::{Blobs, Outcome, Progress, Status, Task};
+use crate::registry::error::Result;
+use crate::registry::store::{Name, Place, Store, TagRight};
+use crate::registry::{Access, Cause, Client, Failure, Folder, Platform};
 
-/// One image to one place.
-pub struct Task<'a> {
-    pub image: &'a str,
-    pub destination: &'a str,
-    pub namespaces: &'a BTreeSet<String>,
+const HOSTS_AT_ONCE: usize = 16;
+
+#[derive(Clone)]
+pub struct Options {
+    /// How many images, and how many blobs, move at once from one source.
+    pub parallel: usize,
+    /// Empty for all.
+    pub platforms: Vec<Platform>,
+    pub signatures: bool,
+    pub limits: Limits,
 }
 
-#[derive(Debug)]
-pub enum Outcome {
-    Copied,
-    Present,
-    /// What `--check` finds wanting.
-    Lacking(String),
-    Failed(String),
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            parallel: 6,
+            platforms: Vec::new(),
+            signatures: true,
+            limits: Limits {
+                blob_bytes: u64::MAX,
+                manifest_bytes: 64 << 20,
+            },
+        }
+    }
 }
 
-struct Resolved<'a> {
-    task: &'a Task<'a>,
-    from: Place<'a>,
+pub struct Syncer<'a> {
+    client: &'a Client,
+    /// Read in place of the images' registries.
+    pub loaded: Option<&'a Folder>,
+    /// Written in place of the mirrors.
+    pub saved: Option<&'a Folder>,
+    options: Options,
+    sources: Sources,
+    shared: Shared,
+}
+
+/// An image at a source, and what its destination had at that moment.
+#[derive(Clone)]
+struct Sighting<'a> {
+    origin: Origin<'a>,
     to: Place<'a>,
-    digest: String,
+    tag_before: Option<String>,
     is_there: bool,
-    /// Set when the image is copied by digest but cannot have its tag.
-    complaint: Option<String>,
 }
 
-pub async fn sync(
-    tasks: &[Task<'_>],
-    (source, destination): (Store<'_>, Store<'_>),
-    (parallel, bars): (usize, MultiProgress),
-    mut report: impl FnMut(&Task<'_>, Outcome),
-) -> Blobs {
-    let mut resolved = Vec::new();
-    let mut lookups = stream::iter(tasks)
-        .map(async |task| (task, resolve(task, source, destination).await))
-        .buffered(parallel);
-    while let Some((task, result)) = lookups.next().await {
-        match result {
-            Ok(found) => resolved.push(found),
-            Err(failure) => report(task, Outcome::Failed(failure.message)),
+#[derive(Clone)]
+enum Lookup<'a> {
+    Found(Box<Sighting<'a>>),
+    /// The source cannot give the image.
+    Unavailable(Failure),
+    /// No source could help.
+    Failed(Failure),
+}
+
+/// A task, looked up once, by itself or by a rival for its tag.
+struct Job<'a> {
+    index: usize,
+    task: &'a Task,
+    lookup: OnceCell<Lookup<'a>>,
+}
+
+impl<'a> Syncer<'a> {
+    pub fn new(client: &'a Client, options: Options) -> Self {
+        Self {
+            client,
+            loaded: None,
+            saved: None,
+            options,
+            sources: Sources::default(),
+            shared: Shared::default(),
         }
     }
-    if matches!(destination, Store::Registry(_)) {
-        resolved = settle_tags(resolved, &mut report);
+
+    pub fn show_progress(&mut self, progress: Progress) {
+        self.shared.progress = Some(progress);
     }
 
-    let copier = Copier::new(parallel, bars);
-    // What is there already goes first, so that the rest can mount its blobs.
-    let (there, new): (Vec<_>, Vec<_>) = resolved.into_iter().partition(|found| found.is_there);
-    for wave in [there, new] {
-        let copy = async |found: Resolved<'_>| match copier
-            .image(&found.from, &found.to, &found.digest, found.task.namespaces)
-            .await
-        {
-            Ok(has_changed) => found.complaint.map_or(
-                if has_changed {
-                    Outcome::Copied
-                } else {
-                    Outcome::Present
-                },
-                Outcome::Failed,
-            ),
-            Err(failure) => Outcome::Failed(failure.message),
+    pub fn blobs(&self) -> Blobs {
+        self.shared.blobs.get()
+    }
+
+    pub(super) async fn outcomes(&self, tasks: &[Task]) -> Vec<Outcome> {
+        let mut outcomes = BTreeMap::new();
+        let report = |index, outcome| drop(outcomes.insert(index, outcome));
+        self.run(tasks, report).await;
+        outcomes.into_values().collect()
+    }
+
+    /// Reports each task, with its place in `tasks`, as it ends.
+    pub async fn run(&self, tasks: &[Task], report: impl FnMut(usize, Outcome)) {
+        let jobs: Vec<Job<'_>> = tasks
+            .iter()
+            .enumerate()
+            .map(|(index, task)| Job {
+                index,
+                task,
+                lookup: OnceCell::new(),
+            })
+            .collect();
+        let mut by_host: BTreeMap<String, Vec<&Job<'_>>> = BTreeMap::new();
+        let mut by_tag: HashMap<String, Vec<&Job<'_>>> = HashMap::new();
+        for job in &jobs {
+            by_host.entry(self.host_of(job.task)).or_default().push(job);
+            if let Some(tag) = self.tag_of(job.task) {
+                by_tag.entry(tag).or_default().push(job);
+            }
+        }
+        let report = RefCell::new(report);
+        let run_host = async |jobs: Vec<_>| {
+            self.run_host(&jobs, &by_tag, |index, outcome| {
+                report.borrow_mut()(index, outcome)
+            })
+            .await;
         };
-        let mut copies = stream::iter(wave)
-            .map(async |found| (found.task, copy(found).await))
-            .buffer_unordered(parallel);
-        while let Some((task, outcome)) = copies.next().await {
-            report(task, outcome);
+        stream::iter(by_host.into_values())
+            .for_each_concurrent(HOSTS_AT_ONCE, &run_host)
+            .await;
+    }
+
+    fn host_of(&self, task: &Task) -> String {
+        match Name::parse(&task.image) {
+            Ok(name) if self.loaded.is_none() => name.repository.registry,
+            _ => String::new(),
         }
     }
-    copier.blobs.get()
-}
 
-async fn resolve<'a>(
-    task: &'a Task<'a>,
-    source: Store<'a>,
-    destination: Store<'a>,
-) -> Result<Resolved<'a>> {
-    let (from, to) = (
-        Place::new(source, task.image)?,
-        Place::new(destination, task.destination)?,
-    );
-    let digest = from
-        .resolve(from.reference())
-        .await?
-        .ok_or_else(|| match source {
-            Store::Registry(_) => {
-                Failure::lasting(format!("not found in {}", from.repository.registry))
+    /// The tag on a mirror that the task wants. In a folder each image has a name of its own.
+    fn tag_of(&self, task: &Task) -> Option<String> {
+        if self.saved.is_some() {
+            return None;
+        }
+        let name = Name::parse(&task.destination).ok()?;
+        Some(name.with_tag(name.tag.as_ref()?))
+    }
+
+    /// Each source has slots of its own, so that one which hangs holds up no other.
+    async fn run_host<'j>(
+        &'j self,
+        jobs: &[&Job<'j>],
+        by_tag: &HashMap<String, Vec<&Job<'j>>>,
+        report: impl Fn(usize, Outcome),
+    ) {
+        let parallel = self.options.parallel;
+        let slots = Semaphore::new(parallel);
+        // What is there already goes first, so that the rest can mount its blobs.
+        let (mut there, mut new) = (Vec::new(), Vec::new());
+        let mut lookups = stream::iter(jobs)
+            .map(async |job| (*job, self.lookup_of(job).await))
+            .buffered(parallel);
+        while let Some((job, lookup)) = lookups.next().await {
+            match lookup {
+                Lookup::Found(sighting) if sighting.is_there => there.push(job),
+                _ => new.push(job),
             }
-            Store::Folder(_) => Failure::lasting("not found in the folder"),
-        })?;
-    if from.digest.is_some_and(|pinned| pinned != digest) {
-        return Err(Failure::lasting(format!(
-            "the folder holds {digest} under that name"
-        )));
-    }
-    let is_there = to.resolve(&digest).await?.is_some();
-    Ok(Resolved {
-        task,
-        from,
-        to,
-        digest,
-        is_there,
-        complaint: None,
-    })
-}
-
-/// A tag can lead to one image only. An image that is pinned by digest runs without it, and gives way.
-fn settle_tags<'a>(
-    resolved: Vec<Resolved<'a>>,
-    report: &mut impl FnMut(&Task<'_>, Outcome),
-) -> Vec<Resolved<'a>> {
-    let mut claims: HashMap<_, Vec<(&str, String, bool)>> = HashMap::new();
-    for found in resolved.iter().filter(|found| found.to.tag.is_some()) {
-        let claim = (
-            found.task.image,
-            found.digest.clone(),
-            found.to.digest.is_some(),
-        );
-        claims
-            .entry((found.to.repository.clone(), found.to.tag))
-            .or_default()
-            .push(claim);
-    }
-    let settle = |mut found: Resolved<'a>| {
-        let claims = claims
-            .get(&(found.to.repository.clone(), found.to.tag))
-            .into_iter()
-            .flatten();
-        let rival = claims
-            .filter(|(_, digest, _)| *digest != found.digest)
-            .min_by_key(|(.., is_pinned)| *is_pinned);
-        let Some((rival, _, is_rival_pinned)) = rival else {
-            return Some(found);
+        }
+        let finish = async |job: &Job<'j>| {
+            let rivals = self.tag_of(job.task).and_then(|tag| by_tag.get(&tag));
+            let lookup = self
+                .settle_tag(job, rivals.map_or(&[], Vec::as_slice))
+                .await;
+            report(job.index, self.finish(job.task, lookup, &slots).await);
         };
-        let clash = format!("{rival} is a different image with the same destination");
-        let is_same_source = Place::new(found.from.store, rival)
-            .is_ok_and(|rival| rival.repository == found.from.repository);
-        match (found.to.digest, is_rival_pinned) {
-            (None, true) => {}
-            (None, false) => {
-                report(
-                    found.task,
-                    Outcome::Failed(format!("{clash}; give their rules separate `to`s")),
-                );
-                return None;
+        for wave in [there, new] {
+            stream::iter(wave)
+                .for_each_concurrent(parallel, &finish)
+                .await;
+        }
+    }
+
+    async fn lookup_of<'l, 'j>(&'j self, job: &'l Job<'j>) -> &'l Lookup<'j> {
+        let source = self.store(self.loaded);
+        let look_up = || self.look_up(job.task, source, &job.task.image, job.task.upstream);
+        job.lookup.get_or_init(look_up).await
+    }
+
+    fn store(&self, folder: Option<&'a Folder>) -> Store<'a> {
+        folder.map_or(Store::Registry(self.client), Store::Folder)
+    }
+
+    async fn look_up(
+        &self,
+        task: &Task,
+        store: Store<'a>,
+        source: &str,
+        access: Access,
+    ) -> Lookup<'a> {
+        let find = async { self.sources.find(Place::new(store, source, access)?).await };
+        let mut origin = match find.await {
+            Ok(origin) => origin,
+            Err(failure) => return Lookup::Unavailable(failure),
+        };
+        origin.tag_right = origin.tag_right.min(task.tag_right);
+        match self.sight(task, origin).await {
+            Ok(sighting) => Lookup::Found(Box::new(sighting)),
+            Err(failure) => Lookup::Failed(failure),
+        }
+    }
+
+    async fn sight(&self, task: &Task, origin: Origin<'a>) -> Result<Sighting<'a>> {
+        let to = Place::new(self.store(self.saved), &task.destination, Access::WRITE)?;
+        let mut tag_before = None;
+        if let Some(tag) = &to.name.tag {
+            tag_before = to.resolve(tag).await?;
+        }
+        let mut is_there = tag_before.as_ref() == Some(&origin.digest);
+        if !is_there && to.name.digest.is_some() {
+            is_there = to.resolve(&origin.digest).await?.is_some();
+        }
+        Ok(Sighting {
+            origin,
+            to,
+            tag_before,
+            is_there,
+        })
+    }
+
+    /// A tag can lead to one image only. An image that is pinned by digest runs without it, and gives way.
+    async fn settle_tag<'j>(&'j self, job: &Job<'j>, rivals: &[&Job<'j>]) -> Lookup<'j> {
+        let mut ours = match self.lookup_of(job).await.clone() {
+            Lookup::Found(ours) => ours,
+            other => return other,
+        };
+        let is_pinned = |task: &Task| task.destination.contains('@');
+        for rival in rivals {
+            if rival.index == job.index || ours.origin.tag_right == TagRight::Leave {
+                continue;
             }
-            (Some(_), _) => {
-                found.to.tag = None;
-                found.complaint = (*is_rival_pinned || !is_same_source)
-                    .then(|| format!("copied by digest only, without its tag: {clash}"));
+            let Lookup::Found(theirs) = self.lookup_of(rival).await else {
+                // The tag may hold the rival's image, and its source cannot say.
+                if !is_pinned(rival.task) {
+                    ours.origin.tag_right = ours.origin.tag_right.min(TagRight::Fill);
+                }
+                continue;
+            };
+            let theirs = &theirs.origin;
+            if theirs.digest == ours.origin.digest || theirs.tag_right == TagRight::Leave {
+                continue;
+            }
+            match (is_pinned(job.task), is_pinned(rival.task)) {
+                (false, true) => {}
+                (true, true) if ours.origin.tag_right > theirs.tag_right => {}
+                (true, _) => ours.origin.tag_right = TagRight::Leave,
+                (false, false) => {
+                    let message = format!(
+                        "{} is a different image with the same destination; give their rules separate `to`s",
+                        rival.task.image
+                    );
+                    return Lookup::Failed(Failure::new(Cause::Conflict, message));
+                }
             }
         }
-        Some(found)
-    };
-    resolved.into_iter().filter_map(settle).collect()
+        Lookup::Found(ours)
+    }
+
+    async fn finish(&self, task: &Task, lookup: Lookup<'_>, slots: &Semaphore) -> Outcome {
+        let failed = |failure| Outcome::of_task(task, Status::Failed(failure));
+        match lookup {
+            Lookup::Failed(failure) => failed(failure),
+            Lookup::Found(sighting) => {
+                let failure = match self.copy(task, &sighting, &self.options, slots).await {
+                    Ok(outcome) => return outcome,
+                    Err(failure) => failure,
+                };
+                // The tag is then known to be out of date, and no other source may change it.
+                let is_pinned = sighting.to.name.digest.is_some();
+                if sighting.tag_before.is_some() && !sighting.is_there && !is_pinned {
+                    return failed(failure);
+                }
+                let filled = self.fill(task, failure, slots).await;
+                filled.unwrap_or_else(failed)
+            }
+            Lookup::Unavailable(failure) => {
+                if let Some(mut outcome) = self.confirm(task, slots).await {
+                    let note = format!("its original was not checked: {failure}");
+                    outcome.notes.insert(0, note);
+                    return outcome;
+                }
+                let filled = self.fill(task, failure, slots).await;
+                filled.unwrap_or_else(|failure| Outcome::of_unavailable(task, failure))
+            }
+        }
+    }
+
+    /// The outcome, if the destination has the whole image already.
+    async fn confirm(&self, task: &Task, slots: &Semaphore) -> Option<Outcome> {
+        if self.loaded.is_some() {
+            return None;
+        }
+        let store = self.store(self.saved);
+        let lookup = self.look_up(task, store, &task.destination, Access::READ);
+        let Lookup::Found(sighting) = lookup.await else {
+            return None;
+        };
+        let options = Options {
+            platforms: Vec::new(),
+            signatures: false,
+            ..self.options
+        };
+        self.copy(task, &sighting, &options, slots).await.ok()
+    }
+
+    /// Tries the other sources, since the original has given `failure`. They never change a tag.
+    async fn fill(&self, task: &Task, mut failure: Failure, slots: &Semaphore) -> Result<Outcome> {
+        if self.loaded.is_some() {
+            return Err(failure);
+        }
+        let original = failure.message.clone();
+        for source in &task.other_sources {
+            let store = Store::Registry(self.client);
+            let result = match self.look_up(task, store, source, Access::READ).await {
+                Lookup::Found(mut sighting) => {
+                    sighting.origin.tag_right = sighting.origin.tag_right.min(TagRight::Fill);
+                    // What the tag holds could not be confirmed, and this source may not replace it.
+                    let is_taken = sighting.tag_before.is_some() && !sighting.is_there;
+                    if is_taken && sighting.to.name.digest.is_none() {
+                        continue;
+                    }
+                    self.copy(task, &sighting, &self.options, slots).await
+                }
+                Lookup::Unavailable(other) | Lookup::Failed(other) => Err(other),
+            };
+            match result {
+                Ok(mut outcome) => {
+                    let note = format!("from {source}, since the original failed: {original}");
+                    outcome.notes.insert(0, note);
+                    return Ok(outcome);
+                }
+                Err(other) if other.message == original => {}
+                Err(other) => failure = failure.and(&other.message),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn copy(
+        &self,
+        task: &Task,
+        sighting: &Sighting<'_>,
+        options: &Options,
+        slots: &Semaphore,
+    ) -> Result<Outcome> {
+        let Sighting { origin, to, .. } = sighting;
+        let copy = ImageCopy {
+            task,
+            origin,
+            tag_before: sighting.tag_before.as_deref(),
+            options,
+            transfer: Transfer::new(&origin.place, to, &self.shared, slots, options.limits),
+        };
+        Box::pin(copy.run()).await
+    }
 }

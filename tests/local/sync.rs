@@ -87,14 +87,14 @@ fn digests_hold_on_every_mirror_and_no_blob_moves_twice() {
     let pinned = source.push("c", "1", OCI, &["amd64"]);
     let job = Job::new(&front.host, &[&first.host, &second.host]);
     assert_eq!(blob_counts(&job.run("-o json $S/a:1")), [10, 0]);
-    let all = format!("-o json $S/a:1 $S/b:1 $S/c:given@{pinned}");
+    let all = format!("-o json $S/a:1 $S/b:1 $S/c:1@{pinned}");
     assert_eq!(blob_counts(&job.run(&all)), [12, 4]);
     for mirror in [&first, &second] {
         assert_eq!(
             [
                 mirror.tag("m/a", "1"),
                 mirror.tag("m/b", "1"),
-                mirror.tag("m/c", "given")
+                mirror.tag("m/c", "1")
             ],
             [&oci, &docker, &pinned].map(|digest| Some(digest.clone()))
         );
@@ -109,7 +109,7 @@ fn digests_hold_on_every_mirror_and_no_blob_moves_twice() {
         front
             .take_requests()
             .iter()
-            .all(|request| request.is("HEAD", "/manifests/")),
+            .all(|request| request.is("HEAD", "/manifests/") || request.is("GET", "/referrers/")),
         "a second run pulled"
     );
 }

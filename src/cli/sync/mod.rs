@@ -4,19 +4,47 @@ mod report;
 
 use std::path::PathBuf;
 
+use anyhow::Context;
+
 use super::Verdict;
 use super::images::Selection;
+use super::options::RulesSource;
 use super::output::{self, Format};
-use crate::cluster::workloads;
-use crate::image::Reference;
-use crate::manifest::inventory::{Image, Inventory};
-use crate::registry::folder::Folder;
-use crate::registry::store::Store;
-use crate::registry::{Client, Settings};
-use crate::rules::{Context, Prefix, Reason, Rules};
-use crate::sync::check::{self, Platform};
-use crate::sync::run::{self, Outcome, Task};
+use crate::cluster::installation::Installation;
+use crate::cluster::{Api, logins, workloads};
+use crate::registry::{Client, Cloud, Folder, Logins, Platform, Settings};
+use crate::rules::{Prefix, Rules};
+use crate::sync::plan::{self, Goal, Plan, Planner};
+use crate::sync::{Options, Syncer, check};
 use report::Report;
+
+/// The flags that say how to reach registries.
+#[derive(clap::Args)]
+pub struct RegistryAccess {
+    /// Also trust the CAs in this PEM file; may be repeated
+    #[arg(long, value_name = "FILE")]
+    ca_file: Vec<PathBuf>,
+    /// Speak plain HTTP to this host; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = host)]
+    plain_http: Vec<String>,
+    /// Log in to this cloud's registries with the Pod's workload identity; may be repeated
+    #[arg(long, value_name = "CLOUD", value_enum, value_delimiter = ',')]
+    cloud_login: Vec<Cloud>,
+}
+
+fn host(text: &str) -> Result<String, String> {
+    Ok(Prefix::parse(text)?.registry)
+}
+
+impl RegistryAccess {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            ca_files: self.ca_file.clone(),
+            plain_http: self.plain_http.clone(),
+            logins: Logins::Users(self.cloud_login.clone()),
+        }
+    }
+}
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("action").args(["check", "save", "load"]))]
@@ -29,152 +57,153 @@ pub struct Sync {
     /// Copy the images into this folder, an OCI image layout
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
-    /// Copy from this folder: all that it holds, unless images are named
-    #[arg(long, value_name = "DIR")]
+    /// Copy from this folder or tar of images: all that it holds, unless images are named
+    #[arg(long, value_name = "PATH")]
     load: Option<PathBuf>,
-    /// What --check looks for, such as linux/arm64 [default: the nodes' architectures]
-    #[arg(long, value_delimiter = ',', requires = "check")]
+    /// Copy or check only these platforms, such as linux/arm64 [default: copy all, check the nodes']
+    #[arg(long, value_delimiter = ',')]
     platform: Vec<Platform>,
-    /// Also trust the CAs in this PEM file; may be repeated
-    #[arg(long, value_name = "FILE")]
-    ca_file: Vec<PathBuf>,
-    /// Speak plain HTTP to this host; may be repeated
-    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = |host: &str| Prefix::parse(host).map(|prefix| prefix.registry))]
-    plain_http: Vec<String>,
-    /// How many blobs move at once
+    /// Where an image's original cannot be had, look where these rules send it
+    #[arg(long, value_name = "FILE", conflicts_with = "load")]
+    source_rules: Option<PathBuf>,
+    /// Leave out signatures, attestations and other referrers
+    #[arg(long)]
+    no_signatures: bool,
+    #[command(flatten)]
+    registries: RegistryAccess,
+    /// How many blobs move at once from each source
     #[arg(long, value_name = "N", default_value_t = 6, value_parser = clap::value_parser!(u8).range(1..=32))]
     parallel: u8,
     /// The form of the report
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
+    /// The namespace that mirrorhook is installed in [default: found from its webhook]
+    #[arg(long, value_name = "NAME", requires = "cluster", value_parser = super::options::namespace)]
+    own_namespace: Option<String>,
 }
 
 impl Sync {
     pub async fn run(self) -> anyhow::Result<Verdict> {
-        let client = Client::new(&Settings {
-            ca_files: self.ca_file.clone(),
-            plain_http: self.plain_http.clone(),
-        })?;
+        let client = Client::new(&self.registries.settings())?;
         let loaded = self.load.as_deref().map(Folder::open).transpose()?;
-        let mut report = Report::new(self.output);
-        let images = self.images(loaded.as_ref(), &mut report).await?;
+        let plan = self.plan(loaded.as_ref(), &client).await?;
         let saved = self.save.as_deref().map(Folder::create).transpose()?;
-
-        let mut tasks = Vec::new();
-        for image in &images {
-            let task = |destination| Task {
-                image: &image.name,
-                destination,
-                namespaces: &image.namespaces,
-            };
-            match image.reason {
-                Some(reason) if reason.is_fault() => {
-                    report.add(&image.name, None, "failed", Some(reason.explanation()))
-                }
-                Some(Reason::AlreadyMirrored) if self.check => tasks.push(task(&image.name)),
-                Some(reason) => {
-                    report.add(&image.name, None, "skipped", Some(reason.explanation()))
-                }
-                None if saved.is_some() => tasks.push(task(&image.name)),
-                None => tasks.extend(
-                    image
-                        .destinations
-                        .iter()
-                        .map(|destination| task(destination)),
-                ),
-            }
+        if saved.as_ref().is_some_and(|folder| folder.was_repaired) {
+            output::note(
+                "note: index.json was damaged; its whole entries are kept, and any other image must be saved again",
+            );
         }
-        let (parallel, bars) = (self.parallel.into(), report.bars.clone());
-        let note = |task: &Task<'_>, outcome: Outcome| report.add_outcome(task, &outcome);
-        let blobs = if self.check {
-            check::check(&tasks, &client, &self.platforms().await, parallel, note).await;
-            None
-        } else {
-            let store =
-                |folder| Option::as_ref(folder).map_or(Store::Registry(&client), Store::Folder);
-            Some(
-                run::sync(
-                    &tasks,
-                    (store(&loaded), store(&saved)),
-                    (parallel, bars),
-                    note,
-                )
-                .await,
-            )
-        };
-        report.finish(blobs)
+
+        let mut report = Report::new(self.output);
+        for outcome in plan.settled {
+            report.add(outcome);
+        }
+        if self.check {
+            let platforms = self.platforms_to_check().await;
+            let add = |outcome| report.add(outcome);
+            check::all(&plan.tasks, &client, &platforms, self.parallel.into(), add).await;
+            return report.finish(None);
+        }
+        let mut syncer = Syncer::new(&client, self.options());
+        syncer.loaded = loaded.as_ref();
+        syncer.saved = saved.as_ref();
+        syncer.show_progress(report.progress());
+        let add = |_, outcome| report.add(outcome);
+        syncer.run(&plan.tasks, add).await;
+        if let Some(folder) = &saved {
+            folder.write_index()?;
+        }
+        report.finish(Some(syncer.blobs()))
     }
 
-    async fn images(
-        &self,
-        loaded: Option<&Folder>,
-        report: &mut Report,
-    ) -> anyhow::Result<Vec<Image>> {
-        let Selection {
-            source,
-            cluster,
-            namespace,
-            ..
-        } = &self.selection;
-        let Some(folder) = loaded.filter(|_| self.selection.is_empty()) else {
-            self.selection.require()?;
-            // The rules may exist only inside the gap.
-            let saves_all = self.save.is_some()
-                && !cluster
-                && source.rules.is_none()
-                && source.mirror.is_none();
-            let rules = if saves_all {
-                Rules::parse("rules: [{from: '*', to: any.invalid}]")?
-            } else {
-                self.selection.rules().await?
-            };
-            return self.selection.images(&rules).await;
-        };
-        let rules = self.selection.rules().await?;
-        let mut inventory = Inventory::new(&rules);
-        for (name, seen_in) in folder.contents() {
-            if !Reference::parse(&name).is_ok_and(|reference| reference.host.is_some()) {
-                report.add(
-                    &name,
-                    None,
-                    "failed",
-                    Some("its entry in the folder does not name a registry and repository"),
-                );
-                continue;
-            }
-            let seen_in =
-                Some(seen_in).filter(|seen_in| !seen_in.is_empty() && namespace.is_none());
-            let namespaces = seen_in
-                .unwrap_or_else(|| vec![namespace.clone().unwrap_or_else(|| "default".into())]);
-            namespaces
-                .iter()
-                .for_each(|namespace| inventory.add(&name, Context::plain(namespace)));
+    fn options(&self) -> Options {
+        Options {
+            parallel: self.parallel.into(),
+            platforms: self.platform.clone(),
+            signatures: !self.no_signatures,
+            ..Options::default()
         }
-        Ok(inventory.into_images())
     }
 
-    async fn platforms(&self) -> Vec<Platform> {
+    fn source_rules(&self) -> anyhow::Result<Option<Rules>> {
+        let source = RulesSource {
+            rules: self.source_rules.clone(),
+            mirror: None,
+        };
+        let read = source.given().context("--source-rules")?;
+        read.map(|read| read.valid()).transpose()
+    }
+
+    async fn plan(&self, loaded: Option<&Folder>, client: &Client) -> anyhow::Result<Plan> {
+        let selection = &self.selection;
+        if loaded.is_none() {
+            selection.require()?;
+        }
+        let source_rules = self.source_rules()?;
+        let goal = match self.save {
+            Some(_) => Goal::Save,
+            None if self.check => Goal::Check,
+            None => Goal::Mirror,
+        };
+        let mut planner = Planner {
+            goal,
+            rules: None,
+            source_rules: source_rules.as_ref(),
+        };
+        // The rules may exist only inside the gap.
+        let has_rules = selection.source.rules.is_some() || selection.source.mirror.is_some();
+        if goal == Goal::Save && !has_rules && !selection.cluster {
+            let everything = Rules::parse("rules: [{from: '*', to: any.invalid}]")?;
+            return Ok(planner.plan(&selection.images(&everything).await?));
+        }
+
+        let rules = selection.rules().await?;
+        planner.rules = Some(&rules);
+        if selection.cluster {
+            let api = selection.access.connect().await?;
+            let namespace = self.own_namespace(&api).await?;
+            let secrets = logins::read(&api, &namespace, &rules).await;
+            for note in secrets.notes {
+                output::note(&format!("note: {note}"));
+            }
+            client.set_pull_secrets(secrets.configs);
+        }
+        match loaded {
+            Some(folder) if selection.is_empty() => {
+                let saved = plan::saved(folder, &rules, selection.namespace.as_deref());
+                let mut plan = planner.plan(&saved.images);
+                plan.settled.extend(saved.nameless);
+                Ok(plan)
+            }
+            _ => Ok(planner.plan(&selection.images(&rules).await?)),
+        }
+    }
+
+    async fn own_namespace(&self, api: &Api) -> anyhow::Result<String> {
+        match &self.own_namespace {
+            Some(namespace) => Ok(namespace.clone()),
+            None => Ok(Installation::find(api).await?.namespace),
+        }
+    }
+
+    async fn platforms_to_check(&self) -> Vec<Platform> {
         if !self.platform.is_empty() {
             return self.platform.clone();
         }
-        let of_nodes = async {
-            anyhow::Ok(workloads::architectures(&self.selection.access.connect().await?).await?)
-        }
-        .await;
-        let why = of_nodes.as_ref().map_or_else(
-            |error| format!("{error:#}"),
-            |_| "the cluster has no nodes".into(),
-        );
-        let platforms: Vec<Platform> = of_nodes
-            .iter()
-            .flatten()
-            .filter_map(|architecture| architecture.parse().ok())
-            .collect();
-        if platforms.is_empty() {
-            output::note(&format!(
-                "note: architectures are not checked; give --platform ({why})"
-            ));
-        }
-        platforms
+        let why = match self.platforms_of_nodes().await {
+            Ok(platforms) if !platforms.is_empty() => return platforms,
+            Ok(_) => "the cluster has no nodes".into(),
+            Err(error) => format!("{error:#}"),
+        };
+        output::note(&format!(
+            "note: architectures are not checked; give --platform ({why})"
+        ));
+        Vec::new()
+    }
+
+    async fn platforms_of_nodes(&self) -> anyhow::Result<Vec<Platform>> {
+        let api = self.selection.access.connect().await?;
+        let architectures = workloads::architectures(&api).await?;
+        Ok(architectures.iter().flat_map(|name| name.parse()).collect())
     }
 }

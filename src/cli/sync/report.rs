@@ -1,108 +1,122 @@
-//! What `mirrorhook sync` prints: a line for each image as it ends, and a summary.
+//! What `mirrorhook sync` prints: progress, a line for each image as it ends, and a summary.
 
-use indicatif::{HumanBytes, MultiProgress};
-use serde_json::json;
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::{Value, json};
 
 use crate::cli::Verdict;
 use crate::cli::output::{self, Format};
-use crate::sync::run::{Blobs, Outcome, Task};
+use crate::sync::{Blobs, Outcome, Progress, Status};
 use crate::text::{Printable, counted};
 
-#[derive(serde::Serialize)]
-struct Row {
-    image: String,
-    destination: Option<String>,
-    status: &'static str,
-    detail: Option<String>,
-}
+const BAR: &str = "{bar:24} {bytes:>11} / {total_bytes:<11} {wide_msg}";
 
 pub struct Report {
-    is_json: bool,
-    pub bars: MultiProgress,
-    rows: Vec<Row>,
+    format: Format,
+    bars: MultiProgress,
+    outcomes: Vec<Outcome>,
+}
+
+#[derive(Default)]
+struct Counts {
+    copied: usize,
+    present: usize,
+    missing: usize,
+    skipped: usize,
+    failed: usize,
 }
 
 impl Report {
     pub fn new(format: Format) -> Self {
         Self {
-            is_json: format == Format::Json,
+            format,
             bars: MultiProgress::new(),
-            rows: Vec::new(),
+            outcomes: Vec::new(),
         }
     }
 
-    pub fn add_outcome(&mut self, task: &Task<'_>, outcome: &Outcome) {
-        let (status, detail) = match outcome {
-            Outcome::Copied => ("copied", None),
-            Outcome::Present => ("present", None),
-            Outcome::Lacking(what) => ("missing", Some(&**what)),
-            Outcome::Failed(why) => ("failed", Some(&**why)),
-        };
-        self.add(
-            task.image,
-            Some(task.destination).filter(|destination| *destination != task.image),
-            status,
-            detail,
-        );
+    /// A bar for each blob, which goes when the blob has moved.
+    pub fn progress(&self) -> Progress {
+        let bars = self.bars.clone();
+        let style = ProgressStyle::with_template(BAR).unwrap_or(ProgressStyle::default_bar());
+        Box::new(move |image, size| {
+            let bar = ProgressBar::new(size)
+                .with_style(style.clone())
+                .with_message(image.to_owned())
+                .with_finish(ProgressFinish::AndClear);
+            let bar = bars.add(bar);
+            Box::new(move |bytes| bar.inc(bytes))
+        })
     }
 
-    pub fn add(
-        &mut self,
-        image: &str,
-        destination: Option<&str>,
-        status: &'static str,
-        detail: Option<&str>,
-    ) {
-        let after = |separator: &str, text: Option<&str>| {
-            text.map(|text| format!("{separator}{text}"))
-                .unwrap_or_default()
-        };
-        let line = format!(
-            "{status:7} {image}{}{}",
-            after(" -> ", destination),
-            after(": ", detail)
-        );
-        // Copying goes on without a reader; the summary reports the closed pipe.
-        self.bars.suspend(|| match status {
-            "failed" => output::note(&line),
-            _ if self.is_json => {}
-            _ => drop(output::print(format!("{}\n", Printable(&line, 2000)))),
+    pub fn add(&mut self, outcome: Outcome) {
+        let mut line = format!("{:7} {}", outcome.status.as_str(), outcome.image);
+        if let Some(destination) = &outcome.destination {
+            line += &format!(" -> {destination}");
+        }
+        if let Some(detail) = outcome.detail() {
+            line += &format!(": {detail}");
+        }
+        self.bars.suspend(|| {
+            if matches!(outcome.status, Status::Failed(_)) {
+                output::note(&line);
+            } else if self.format == Format::Text {
+                // Copying goes on without a reader; the summary reports the closed pipe.
+                let _ = output::print(format!("{}\n", Printable(&line, 2000)));
+            }
+            for warning in &outcome.warnings {
+                output::note(&format!("warning: {}: {warning}", outcome.image));
+            }
         });
-        self.rows.push(Row {
-            image: image.into(),
-            destination: destination.map(String::from),
-            status,
-            detail: detail.map(String::from),
-        });
+        self.outcomes.push(outcome);
     }
 
+    /// `blobs` is `None` after a check.
     pub fn finish(mut self, blobs: Option<Blobs>) -> anyhow::Result<Verdict> {
-        self.rows
-            .sort_by(|a, b| (&a.image, &a.destination).cmp(&(&b.image, &b.destination)));
-        let count = |status: &str| self.rows.iter().filter(|row| row.status == status).count();
-        if self.is_json {
-            output::json(&json!({"images": self.rows, "blobs": blobs}))?;
-        } else {
-            let first = if blobs.is_some() { "copied" } else { "missing" };
-            let images = [first, "present", "skipped", "failed"]
-                .map(|status| format!("{} {status}", count(status)))
-                .join(", ");
-            let blobs = blobs.map(
-                |Blobs {
-                     copied,
-                     mounted,
-                     present,
-                     bytes,
-                 }| {
-                    format!(
-                        "; {} moved ({}), {mounted} mounted, {present} present",
-                        counted(copied, "blob"),
-                        HumanBytes(bytes)
-                    )
-                },
-            );
-            output::print(format!("{images}{}\n", blobs.unwrap_or_default()))?;
+        let mut counts = Counts::default();
+        for outcome in &self.outcomes {
+            match outcome.status {
+                Status::Copied => counts.copied += 1,
+                Status::Present => counts.present += 1,
+                Status::Missing(_) => counts.missing += 1,
+                Status::Skipped(_) => counts.skipped += 1,
+                Status::Failed(_) => counts.failed += 1,
+            }
         }
-        Ok(Verdict::problem_if(count("failed") + count("missing") > 0))
+        if self.format == Format::Json {
+            self.outcomes
+                .sort_by(|a, b| (&a.image, &a.destination).cmp(&(&b.image, &b.destination)));
+            let images: Vec<Value> = self.outcomes.iter().map(row).collect();
+            output::json(&json!({"images": images, "blobs": blobs}))?;
+        } else {
+            output::print(summary(&counts, blobs))?;
+        }
+        Ok(Verdict::problem_if(counts.failed + counts.missing > 0))
     }
+}
+
+fn row(outcome: &Outcome) -> Value {
+    json!({
+        "image": outcome.image,
+        "destination": outcome.destination,
+        "status": outcome.status.as_str(),
+        "detail": outcome.detail(),
+    })
+}
+
+fn summary(counts: &Counts, blobs: Option<Blobs>) -> String {
+    let rest = format!(
+        "{} present, {} skipped, {} failed",
+        counts.present, counts.skipped, counts.failed
+    );
+    let Some(blobs) = blobs else {
+        return format!("{} missing, {rest}\n", counts.missing);
+    };
+    format!(
+        "{} copied, {rest}; {} moved ({}), {} mounted, {} present\n",
+        counts.copied,
+        counted(blobs.copied, "blob"),
+        HumanBytes(blobs.bytes),
+        blobs.mounted,
+        blobs.present
+    )
 }

@@ -1,0 +1,103 @@
+//! Reads a blob, and goes on from where it was if the connection breaks.
+
+use bytes::{Buf, Bytes};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use reqwest::StatusCode;
+use reqwest::header::{CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
+
+use super::content::{Chunks, Descriptor};
+use super::error::{Attempts, Cause, Failure, Result};
+use super::http;
+use super::remote::Remote;
+
+struct Download {
+    remote: Remote,
+    digest: String,
+    size: u64,
+    delivered: u64,
+    body: Chunks,
+    /// What a server that ignores `Range` is about to send again.
+    repeated: u64,
+    attempts: Attempts,
+}
+
+impl Remote {
+    pub async fn blob(&self, blob: &Descriptor) -> Result<Chunks> {
+        let mut download = Download {
+            remote: self.clone(),
+            digest: blob.digest.clone(),
+            size: blob.size,
+            delivered: 0,
+            body: stream::empty().boxed(),
+            repeated: 0,
+            attempts: Attempts::default(),
+        };
+        download.connect().await?;
+        Ok(stream::try_unfold(download, Download::next).boxed())
+    }
+}
+
+impl Download {
+    async fn connect(&mut self) -> Result<()> {
+        while let Err(failure) = self.request_rest().await {
+            self.attempts.pause_after(failure).await?;
+        }
+        Ok(())
+    }
+
+    async fn request_rest(&mut self) -> Result<()> {
+        let mut headers = HeaderMap::new();
+        if self.delivered > 0
+            && let Ok(range) = HeaderValue::try_from(format!("bytes={}-", self.delivered))
+        {
+            headers.insert(RANGE, range);
+        }
+        let registry = &self.remote.repository.registry;
+        let path = format!("blobs/{}", self.digest);
+        let Some(response) = self.remote.get(&path, headers).await? else {
+            let message = format!("{registry} lacks the blob {}", self.digest);
+            return Err(Failure::new(Cause::Missing, message));
+        };
+        let start = match response.status() {
+            StatusCode::PARTIAL_CONTENT => http::header(&response, CONTENT_RANGE.as_str())
+                .and_then(|range| {
+                    range
+                        .strip_prefix("bytes ")?
+                        .split_once('-')?
+                        .0
+                        .parse()
+                        .ok()
+                }),
+            _ => Some(0),
+        };
+        self.repeated = start
+            .and_then(|start| self.delivered.checked_sub(start))
+            .ok_or_else(|| Failure::invalid(format!("{registry} sent the wrong part of a blob")))?;
+        self.body = http::chunks(response);
+        Ok(())
+    }
+
+    async fn next(mut self) -> Result<Option<(Bytes, Self)>> {
+        loop {
+            let mut chunk = match self.body.try_next().await {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => return Ok(None),
+                Err(_) if self.delivered >= self.size => return Ok(None),
+                Err(failure) => {
+                    self.attempts.pause_after(failure).await?;
+                    self.connect().await?;
+                    continue;
+                }
+            };
+            let skipped = self.repeated.min(chunk.len() as u64);
+            self.repeated -= skipped;
+            chunk.advance(skipped as usize);
+            if !chunk.is_empty() {
+                self.delivered += chunk.len() as u64;
+                // A link that breaks often is still worth using, as long as it gets further each time.
+                self.attempts = Attempts::default();
+                return Ok(Some((chunk, self)));
+            }
+        }
+    }
+}

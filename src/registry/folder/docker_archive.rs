@@ -1,0 +1,111 @@
+//! The older form of `docker save`, which has configs and layers but no manifests.
+
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::CHUNK_BYTES;
+use super::archive::{Archive, Blob, Extent};
+use super::index::{Index, NAME};
+use super::unpack::Compression;
+use crate::image::{Reference, is_digest};
+use crate::registry::content::{self, Descriptor, Hasher, Manifest, OCI_MANIFEST, null_as_default};
+use crate::text::quoted;
+
+pub const LISTING: &str = "manifest.json";
+const CONFIG_TYPE: &str = "application/vnd.oci.image.config.v1+json";
+const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Listed {
+    config: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    repo_tags: Vec<String>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    layers: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Config {
+    rootfs: RootFs,
+}
+
+#[derive(Deserialize)]
+struct RootFs {
+    #[serde(default, deserialize_with = "null_as_default")]
+    diff_ids: Vec<String>,
+}
+
+/// Makes a manifest for each image, and tells the archive the digests of its files.
+pub fn read(archive: &mut Archive) -> anyhow::Result<Index> {
+    let listing: Vec<Listed> = serde_json::from_slice(&archive.read_file(LISTING)?)
+        .with_context(|| format!("its {LISTING} is corrupt"))?;
+    let mut entries = Vec::new();
+    for image in listing {
+        let manifest = manifest_of(archive, &image)?;
+        if image.repo_tags.is_empty() {
+            entries.push(manifest.descriptor());
+        }
+        for tag in &image.repo_tags {
+            let name = Reference::parse(tag).map_or(tag.clone(), |name| name.in_full());
+            let mut entry = manifest.descriptor();
+            entry.annotations.insert(NAME.into(), name);
+            entries.push(entry);
+        }
+        let made = Blob::Made(manifest.bytes);
+        archive.blobs.insert(manifest.digest, made);
+    }
+    Ok(Index::of(entries))
+}
+
+fn manifest_of(archive: &mut Archive, image: &Listed) -> anyhow::Result<Manifest> {
+    let corrupt = || format!("the config {} is corrupt", quoted(&image.config));
+    let bytes = archive.read_file(&image.config)?;
+    let digest = content::digest_like("", &bytes);
+    // Its name is its digest, and the only check that there is on it.
+    let file_name = image.config.rsplit(['/', ':']).next().unwrap_or_default();
+    let named = format!("sha256:{}", file_name.trim_end_matches(".json"));
+    ensure!(!is_digest(&named) || named == digest, corrupt());
+    let Config { rootfs } = serde_json::from_slice(&bytes).with_context(corrupt)?;
+    ensure!(rootfs.diff_ids.len() == image.layers.len(), corrupt());
+
+    let extent = archive.extent(&image.config)?;
+    let config = add(archive, CONFIG_TYPE.into(), digest, extent);
+    let mut layers = Vec::new();
+    for (name, diff_id) in image.layers.iter().zip(rootfs.diff_ids) {
+        let extent = archive.extent(name)?;
+        let start = archive.read({ extent }.take(8))?;
+        // The config has the digest of a plain layer, which is checked as the layer is sent.
+        let (suffix, digest) = match Compression::of(&start) {
+            Compression::Gzip => ("+gzip", digest_of(archive, extent)?),
+            Compression::Zstd => ("+zstd", digest_of(archive, extent)?),
+            Compression::None | Compression::Other(_) => ("", diff_id),
+        };
+        layers.push(add(archive, [LAYER_TYPE, suffix].concat(), digest, extent));
+    }
+    Ok(Manifest::from_json(&json!({
+        "schemaVersion": 2,
+        "mediaType": OCI_MANIFEST,
+        "config": config,
+        "layers": layers,
+    }))?)
+}
+
+fn add(archive: &mut Archive, media_type: String, digest: String, extent: Extent) -> Descriptor {
+    archive.blobs.insert(digest.clone(), Blob::InTar(extent));
+    Descriptor {
+        media_type,
+        digest,
+        size: extent.size,
+        ..Descriptor::default()
+    }
+}
+
+fn digest_of(archive: &Archive, mut extent: Extent) -> std::io::Result<String> {
+    let mut hasher = Hasher::like("");
+    while extent.size > 0 {
+        hasher.update(&archive.read(extent.take(CHUNK_BYTES))?);
+    }
+    Ok(hasher.finish())
+}

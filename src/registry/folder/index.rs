@@ -1,0 +1,211 @@
+//! A layout's `index.json`, with its entries by their full references.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::image::{Reference, is_digest};
+use crate::registry::content::{Descriptor, OCI_INDEX, null_as_default};
+use crate::registry::store::TagRight;
+
+pub const NAME: &str = "org.opencontainers.image.ref.name";
+/// containerd and Docker put the full reference here, and only the tag in [`NAME`].
+const CONTAINERD_NAME: &str = "io.containerd.image.name";
+/// On a referrer that containerd has exported beside its image.
+const CONTAINERD_SUBJECT: &str = "io.containerd.manifest.subject";
+/// So that rules with `namespaces` apply inside the gap as they would have outside.
+const NAMESPACES: &str = "mirrorhook.io/namespaces";
+/// On an entry that only exists for other tools: the digest of the image that it shows.
+pub const SHOWS: &str = "mirrorhook.io/shows";
+/// What the image may do to its tag, as judged when it was saved.
+const TAG: &str = "mirrorhook.io/tag";
+/// On a signature or a list of referrers, which travels with its image.
+const ATTACHMENT: &str = "mirrorhook.io/attachment";
+
+/// What a folder knows of one name.
+pub struct Entry {
+    pub digest: String,
+    pub tag_right: TagRight,
+    /// Another tool wrote it, and may have left out all platforms but one.
+    pub is_foreign: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(bound(deserialize = "D: Deserialize<'de>"))]
+struct Document<D> {
+    #[serde(deserialize_with = "null_as_default")]
+    manifests: Vec<D>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Default)]
+pub struct Index {
+    named: BTreeMap<String, Descriptor>,
+    /// Entries with no full reference, or with one that is taken.
+    others: Vec<Descriptor>,
+    rest: Map<String, Value>,
+}
+
+impl Index {
+    pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
+        let document: Document<Descriptor> = serde_json::from_slice(bytes)?;
+        Ok(Self {
+            rest: document.rest,
+            ..Self::of(document.manifests)
+        })
+    }
+
+    /// The entries that are still whole in a damaged file.
+    pub fn salvage(mut bytes: &[u8]) -> Self {
+        let mut entries = Vec::new();
+        while let Some(rest) = bytes.get(1..) {
+            let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<Descriptor>();
+            if bytes.starts_with(b"{")
+                && let Some(Ok(entry)) = values.next()
+            {
+                entries.push(entry);
+                bytes = bytes.get(values.byte_offset()..).unwrap_or_default();
+            } else {
+                bytes = rest;
+            }
+        }
+        Self::of(entries)
+    }
+
+    pub fn of(entries: Vec<Descriptor>) -> Self {
+        let mut index = Self::default();
+        for entry in entries {
+            match full_name(&entry) {
+                Some(name) if !index.named.contains_key(&name) => {
+                    index.named.insert(name, entry);
+                }
+                _ => index.others.push(entry),
+            }
+        }
+        index
+    }
+
+    pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        let mut rest = self.rest.clone();
+        rest.entry("schemaVersion").or_insert(2.into());
+        rest.entry("mediaType").or_insert(OCI_INDEX.into());
+        let manifests = self.named.values().chain(&self.others).collect();
+        serde_json::to_vec_pretty(&Document { manifests, rest })
+    }
+
+    pub fn has_names(&self) -> bool {
+        !self.named.is_empty()
+    }
+
+    /// Each image, with the namespaces that it was seen in.
+    pub fn images(&self) -> Vec<(String, Vec<String>)> {
+        let mut images = Vec::new();
+        for (name, entry) in &self.named {
+            if !entry.annotations.contains_key(ATTACHMENT) {
+                images.push((name.clone(), namespaces_of(entry).collect()));
+            }
+        }
+        let named: BTreeSet<&str> = self.named.values().map(|entry| &*entry.digest).collect();
+        for entry in &self.others {
+            // containerd lists an image under its id as well.
+            let is_alias = named.contains(&*entry.digest);
+            if !is_alias && !entry.annotations.contains_key(CONTAINERD_SUBJECT) {
+                let name = written_name(entry).unwrap_or(&entry.digest);
+                images.push((name.clone(), Vec::new()));
+            }
+        }
+        images
+    }
+
+    pub fn entry(&self, name: &str) -> Option<Entry> {
+        let entry = self.named.get(name)?;
+        let digest = entry.annotations.get(SHOWS).unwrap_or(&entry.digest);
+        if !is_digest(digest) {
+            return None;
+        }
+        let tag_right = match entry.annotations.get(TAG).map(String::as_str) {
+            Some("move") => TagRight::Move,
+            Some("fill") => TagRight::Fill,
+            Some(_) => TagRight::Leave,
+            // Nobody has checked that the tag of this pinned image still led to it.
+            None if name.contains('@') => TagRight::Fill,
+            None => TagRight::Move,
+        };
+        Some(Entry {
+            digest: digest.clone(),
+            tag_right,
+            is_foreign: !entry.annotations.contains_key(NAMESPACES),
+        })
+    }
+
+    pub fn set_image(
+        &mut self,
+        name: &str,
+        mut entry: Descriptor,
+        namespaces: &BTreeSet<String>,
+        tag_right: TagRight,
+    ) {
+        if tag_right == TagRight::Move {
+            self.outdate_pins(name, entry.annotations.get(SHOWS).unwrap_or(&entry.digest));
+        }
+        let mut namespaces = namespaces.clone();
+        if let Some(earlier) = self.named.get(name) {
+            namespaces.extend(namespaces_of(earlier));
+        }
+        entry.annotations.extend([
+            (NAME.into(), name.into()),
+            (NAMESPACES.into(), Vec::from_iter(namespaces).join(",")),
+            (TAG.into(), word_for(tag_right).into()),
+        ]);
+        self.named.insert(name.into(), entry);
+    }
+
+    /// The tag of `name` now leads to `digest`, so images that were pinned under it earlier lose it.
+    fn outdate_pins(&mut self, name: &str, digest: &str) {
+        let tagged = name.split('@').next().unwrap_or_default();
+        let prefix = format!("{tagged}@");
+        for (other, entry) in self.named.range_mut(prefix.clone()..) {
+            match other.strip_prefix(&prefix) {
+                None => break,
+                Some(pinned) if pinned == digest => {}
+                Some(_) => {
+                    let leave = word_for(TagRight::Leave).into();
+                    entry.annotations.insert(TAG.into(), leave);
+                }
+            }
+        }
+    }
+
+    pub fn set_attachment(&mut self, name: &str, mut entry: Descriptor) {
+        entry.annotations.extend([
+            (NAME.into(), name.into()),
+            (ATTACHMENT.into(), "true".into()),
+        ]);
+        self.named.insert(name.into(), entry);
+    }
+}
+
+fn word_for(right: TagRight) -> &'static str {
+    match right {
+        TagRight::Move => "move",
+        TagRight::Fill => "fill",
+        TagRight::Leave => "leave",
+    }
+}
+
+fn written_name(entry: &Descriptor) -> Option<&String> {
+    let annotations = &entry.annotations;
+    annotations.get(CONTAINERD_NAME).or(annotations.get(NAME))
+}
+
+fn full_name(entry: &Descriptor) -> Option<String> {
+    let reference = Reference::parse(written_name(entry)?).ok()?;
+    reference.host.map(|_| reference.in_full())
+}
+
+fn namespaces_of(entry: &Descriptor) -> impl Iterator<Item = String> {
+    let list = entry.annotations.get(NAMESPACES).map_or("", String::as_str);
+    list.split_terminator(',').map(String::from)
+}

@@ -1,0 +1,290 @@
+//! Saved images: an OCI image layout whose entries are named by their full references, or a tar of images.
+
+mod archive;
+mod docker_archive;
+mod index;
+mod unpack;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::ReaderStream;
+
+use super::content::{self, Chunks, Descriptor, Manifest, OCI_INDEX, OCI_MANIFEST};
+use super::error::{Cause, Failure, Result};
+use super::store::TagRight;
+use archive::Archive;
+pub use index::Entry;
+use index::Index;
+
+const INDEX_FILE: &str = "index.json";
+const LAYOUT_FILE: &str = "oci-layout";
+const LAYOUT_VERSION: &str = "1.0.0";
+const PARTIAL: &str = ".partial";
+const CHUNK_BYTES: usize = 256 << 10;
+/// Writing the whole index after each image would take quadratic time.
+const INDEX_WRITE_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Folder {
+    root: PathBuf,
+    /// Set when `root` is a tar.
+    archive: Option<Archive>,
+    index: RefCell<Index>,
+    next_index_write: Cell<Instant>,
+    /// Whether `index.json` was damaged, and has been rebuilt from the entries that were whole.
+    pub was_repaired: bool,
+    /// Held while saving.
+    _lock: Option<File>,
+}
+
+impl Folder {
+    /// Opens a layout, or a tar that may be compressed, for reading.
+    pub fn open(root: &Path) -> anyhow::Result<Self> {
+        if root.exists() && !root.is_dir() {
+            let (archive, index) =
+                Archive::open(root).with_context(|| format!("cannot load {}", root.display()))?;
+            return Ok(Self {
+                archive: Some(archive),
+                ..Self::new(root, index)
+            });
+        }
+        let read = |name: &str| {
+            fs::read(root.join(name))
+                .with_context(|| format!("{} holds no saved images: {name}", root.display()))
+        };
+        ensure!(
+            layout_version(&read(LAYOUT_FILE)?).is_some_and(|version| version == LAYOUT_VERSION),
+            "{} is not an OCI image layout of version {LAYOUT_VERSION}",
+            root.display()
+        );
+        let index = Index::parse(&read(INDEX_FILE)?).with_context(|| {
+            let root = root.display();
+            format!("{root}/{INDEX_FILE} is corrupt; copy it again, or save again to repair it")
+        })?;
+        Ok(Self::new(root, index))
+    }
+
+    /// Adds to what is there, and refuses a folder that holds anything else.
+    pub fn create(root: &Path) -> anyhow::Result<Self> {
+        let prepare = || {
+            fs::create_dir_all(root)?;
+            let lock = File::open(root)?;
+            if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+                bail!("another run is saving there");
+            }
+            prepare_layout(root)?;
+            let mut folder = Self::new(root, Index::default());
+            folder._lock = Some(lock);
+            match fs::read(root.join(INDEX_FILE)) {
+                Ok(bytes) => {
+                    let index = Index::parse(&bytes);
+                    folder.was_repaired = index.is_err();
+                    folder.index = index.unwrap_or_else(|_| Index::salvage(&bytes)).into();
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error.into()),
+            }
+            folder.write_index()?;
+            Ok(folder)
+        };
+        prepare().with_context(|| format!("cannot save to {}", root.display()))
+    }
+
+    fn new(root: &Path, index: Index) -> Self {
+        Self {
+            root: root.into(),
+            archive: None,
+            index: RefCell::new(index),
+            next_index_write: Cell::new(Instant::now()),
+            was_repaired: false,
+            _lock: None,
+        }
+    }
+
+    /// Each saved image, with the namespaces that it was seen in.
+    pub fn contents(&self) -> Vec<(String, Vec<String>)> {
+        self.index.borrow().images()
+    }
+
+    pub fn entry(&self, name: &str) -> Option<Entry> {
+        self.index.borrow().entry(name)
+    }
+
+    fn failure(&self, error: io::Error) -> Failure {
+        Failure::new(Cause::Disk, format!("{}: {error}", self.root.display()))
+    }
+
+    fn path(&self, digest: &str) -> PathBuf {
+        self.root.join(blob_path(digest))
+    }
+
+    pub(super) fn holds(&self, digest: &str) -> bool {
+        match &self.archive {
+            Some(archive) => archive.blob(digest).is_some(),
+            None => self.path(digest).exists(),
+        }
+    }
+
+    pub(super) async fn blob(&self, digest: &str) -> Result<Option<Chunks>> {
+        if let Some(archive) = &self.archive {
+            return Ok(archive.blob(digest));
+        }
+        let file = match tokio::fs::File::open(self.path(digest)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file.map_err(|error| self.failure(error))?,
+        };
+        let chunks = ReaderStream::with_capacity(file, CHUNK_BYTES);
+        Ok(Some(chunks.map_err(unreadable).boxed()))
+    }
+
+    /// Reads all of it, so that saving again repairs a damaged folder.
+    pub(super) async fn has_blob(&self, blob: &Descriptor) -> Result<bool> {
+        let Some(chunks) = self.blob(&blob.digest).await? else {
+            return Ok(false);
+        };
+        let read = content::verified(chunks, blob).try_for_each(async |_| Ok(()));
+        Ok(read.await.is_ok())
+    }
+
+    /// A blob has its name only once it is whole and on the disk.
+    pub(super) async fn put_blob(&self, digest: &str, mut chunks: Chunks) -> Result<()> {
+        let failure = |error| self.failure(error);
+        // Two sources may send one blob at once, so each gets a file of its own, which goes if dropped.
+        let (file, partial) = tempfile::Builder::new()
+            .suffix(PARTIAL)
+            .make_in(&self.root, |path| File::create_new(path))
+            .map_err(failure)?
+            .into_parts();
+        let mut file =
+            tokio::io::BufWriter::with_capacity(CHUNK_BYTES, tokio::fs::File::from(file));
+        while let Some(chunk) = chunks.try_next().await? {
+            file.write_all(&chunk).await.map_err(failure)?;
+        }
+        file.flush().await.map_err(failure)?;
+        file.get_ref().sync_data().await.map_err(failure)?;
+        let path = self.path(digest);
+        create_parent(&path).map_err(failure)?;
+        partial.persist(path).map_err(|error| failure(error.into()))
+    }
+
+    /// Small, and written without yielding, since two images may share one.
+    pub(super) fn put_manifest(&self, manifest: &Manifest) -> Result<()> {
+        let path = self.path(&manifest.digest);
+        if fs::read(&path).is_ok_and(|stored| stored == manifest.bytes) {
+            return Ok(());
+        }
+        create_parent(&path)
+            .and_then(|()| replace(&self.root, &path, &manifest.bytes))
+            .map_err(|error| self.failure(error))
+    }
+
+    /// Stores a manifest, whose contents are there, as the image `name`.
+    pub fn name(
+        &self,
+        name: &str,
+        manifest: &Manifest,
+        namespaces: &BTreeSet<String>,
+        tag_right: TagRight,
+    ) -> Result<()> {
+        self.put_manifest(manifest)?;
+        let mut entry = manifest.descriptor();
+        // Older tools pass over entries with Docker's media types, and converting would change the digest.
+        if ![OCI_INDEX, OCI_MANIFEST].contains(&&*manifest.media_type) {
+            let view = Manifest::index_of(&[&manifest.children[..], &[entry]].concat())?;
+            self.put_manifest(&view)?;
+            entry = view.descriptor();
+            let shown = manifest.digest.clone();
+            entry.annotations.insert(index::SHOWS.into(), shown);
+        }
+        self.index
+            .borrow_mut()
+            .set_image(name, entry, namespaces, tag_right);
+        self.write_index_if_due()
+    }
+
+    pub(super) fn attach(&self, name: &str, manifest: &Manifest) -> Result<()> {
+        let entry = manifest.descriptor();
+        self.index.borrow_mut().set_attachment(name, entry);
+        self.write_index_if_due()
+    }
+
+    fn write_index_if_due(&self) -> Result<()> {
+        if Instant::now() < self.next_index_write.get() {
+            return Ok(());
+        }
+        self.write_index()
+    }
+
+    /// The latest names are on the disk only after this.
+    pub fn write_index(&self) -> Result<()> {
+        let began = Instant::now();
+        let write = || {
+            let json = self.index.borrow().to_json()?;
+            replace(&self.root, &self.root.join(INDEX_FILE), &json)
+        };
+        write().map_err(|error| self.failure(error))?;
+        // However large the index grows, writing it takes a fiftieth of the time at most.
+        let pause = INDEX_WRITE_PAUSE.max(began.elapsed() * 50);
+        self.next_index_write.set(began + pause);
+        Ok(())
+    }
+}
+
+/// Leaves `root` with a valid `oci-layout`, and without what an interrupted run has left.
+fn prepare_layout(root: &Path) -> anyhow::Result<()> {
+    let layout_file = root.join(LAYOUT_FILE);
+    let is_layout = layout_file.exists();
+    for entry in fs::read_dir(root)? {
+        let name = entry?.file_name();
+        let is_partial = name.to_string_lossy().ends_with(PARTIAL);
+        if is_layout && is_partial {
+            fs::remove_file(root.join(name))?;
+        } else if !is_layout && !is_partial && name != "lost+found" {
+            bail!("it holds other files; name a new or empty folder");
+        }
+    }
+    match layout_version(&fs::read(&layout_file).unwrap_or_default()) {
+        Some(version) => ensure!(
+            version == LAYOUT_VERSION,
+            "it is not an OCI image layout of version {LAYOUT_VERSION}"
+        ),
+        None => {
+            let layout = format!(r#"{{"imageLayoutVersion":"{LAYOUT_VERSION}"}}"#);
+            replace(root, &layout_file, layout.as_bytes())?;
+        }
+    }
+    Ok(())
+}
+
+fn layout_version(file: &[u8]) -> Option<serde_json::Value> {
+    let layout: serde_json::Value = serde_json::from_slice(file).ok()?;
+    layout.get("imageLayoutVersion").cloned()
+}
+
+fn blob_path(digest: &str) -> String {
+    format!("blobs/{}", digest.replace(':', "/"))
+}
+
+fn unreadable(error: io::Error) -> Failure {
+    Failure::new(Cause::Disk, format!("cannot read a saved blob: {error}"))
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+/// A reader sees the old file or the new, never half of one.
+fn replace(root: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let partial = root.join(PARTIAL);
+    let mut file = File::create(&partial)?;
+    file.write_all(bytes)?;
+    file.sync_data()?;
+    fs::rename(partial, path)
+}

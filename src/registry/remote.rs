@@ -1,0 +1,377 @@
+//! One repository of a registry: logging in to it, and its manifests.
+
+use std::time::Instant;
+
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, Url};
+
+use super::auth::{Challenge, Permit};
+use super::content::{self, Descriptor, MANIFEST_TYPES, Manifest};
+use super::error::{Cause, Failure, Result, retrying};
+use super::http::{self, Http};
+use super::login::Login;
+use super::{Client, Reach};
+use crate::image::is_digest;
+
+const MAX_REFERRERS: usize = 1000;
+const MAX_REFERRER_PAGES: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Repository {
+    pub registry: String,
+    pub path: String,
+}
+
+impl Repository {
+    pub(super) fn scope(&self, actions: &str) -> String {
+        format!("repository:{}:{actions}", self.path)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    AnonymousReader,
+    Reader,
+    Writer,
+}
+
+/// As whom a repository is used, and where its answers may lead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub role: Role,
+    pub reach: Reach,
+}
+
+impl Access {
+    pub const READ: Self = Self {
+        role: Role::Reader,
+        reach: Reach::Anywhere,
+    };
+    pub const WRITE: Self = Self {
+        role: Role::Writer,
+        reach: Reach::Anywhere,
+    };
+}
+
+#[derive(Clone)]
+pub struct Remote {
+    pub(super) client: Client,
+    pub(super) repository: Repository,
+    access: Access,
+}
+
+impl Remote {
+    pub fn new(client: &Client, repository: &Repository, access: Access) -> Self {
+        Self {
+            client: client.clone(),
+            repository: repository.clone(),
+            access,
+        }
+    }
+
+    pub(super) fn http(&self) -> &Http {
+        &self.client.0.http
+    }
+
+    pub(super) fn url(&self, rest: &str) -> Result<Url> {
+        let path = format!("/v2/{}/{rest}", self.repository.path);
+        self.http().url(&self.repository.registry, &path)
+    }
+
+    pub(super) fn permit(&self, actions: &str) -> Permit {
+        Permit {
+            host: self.repository.registry.clone(),
+            scopes: vec![self.repository.scope(actions)],
+            role: self.access.role,
+        }
+    }
+
+    /// Logs in when challenged, and only to the registry itself.
+    pub(super) async fn send(&self, permit: &Permit, request: RequestBuilder) -> Result<Response> {
+        let began = Instant::now();
+        let origin = self.url("")?.origin();
+        let request = http::built(request)?;
+        let again = request.try_clone();
+        let is_to_registry = request.url().origin() == origin;
+        let known = match self.client.0.grants.get(permit) {
+            // A streamed body gets one chance, so an old grant is better than none.
+            Some(grant) if is_to_registry && (grant.is_fresh() || again.is_none()) => {
+                Some(grant.header)
+            }
+            _ => None,
+        };
+        let response = self.send_with(request, known).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        if response.url().origin() != origin || !is_to_registry {
+            return self.answer_stranger(permit, again, response).await;
+        }
+
+        let challenge = Challenge::of(&response)?;
+        let keyring = &self.client.0.keyring;
+        let find_login = |since| keyring.find(self.http(), &self.repository, permit.role, since);
+        let login = find_login(None).await?;
+        let result = self.answer(&challenge, permit, login.as_ref(), again.as_ref());
+        let result = result.await;
+        if !is_refusal(&result) {
+            return result;
+        }
+        // A helper's or a cloud's login may have expired since it was fetched.
+        let latest = find_login(Some(began)).await?;
+        if latest == login {
+            return result;
+        }
+        self.answer(&challenge, permit, latest.as_ref(), again.as_ref())
+            .await
+    }
+
+    async fn send_with(
+        &self,
+        mut request: Request,
+        login: Option<HeaderValue>,
+    ) -> Result<Response> {
+        if let Some(header) = login {
+            request.headers_mut().insert(AUTHORIZATION, header);
+        }
+        self.http().send(request, self.access.reach).await
+    }
+
+    /// Sends the request again, with what this login earns.
+    async fn answer(
+        &self,
+        challenge: &Challenge,
+        permit: &Permit,
+        login: Option<&Login>,
+        request: Option<&Request>,
+    ) -> Result<Response> {
+        let host = &permit.host;
+        let answer = challenge.answer(self.http(), self.access.reach, &permit.scopes, login);
+        let header = match answer.await {
+            Ok(Some(header)) => header,
+            Ok(None) => {
+                let message = format!("{host} answered 401 Unauthorized");
+                return Err(self.explain(Failure::new(Cause::LoginRefused, message)));
+            }
+            Err(failure) => return Err(self.explain(failure)),
+        };
+        self.client.0.grants.remember(permit, header.clone());
+        let Some(request) = request.and_then(Request::try_clone) else {
+            let message = format!("{host} refused the login during an upload");
+            return Err(Failure::new(Cause::Interrupted, message).with_retries(1));
+        };
+        self.send_with(request, Some(header)).await
+    }
+
+    /// A redirect has led to another host, which gets a token that no login of ours has earned.
+    async fn answer_stranger(
+        &self,
+        permit: &Permit,
+        request: Option<Request>,
+        refusal: Response,
+    ) -> Result<Response> {
+        let Some(mut request) = request else {
+            return Ok(refusal);
+        };
+        if ![Method::GET, Method::HEAD].contains(request.method()) {
+            return Ok(refusal);
+        }
+        let challenge = Challenge::of(&refusal)?;
+        let answer = challenge.answer(self.http(), self.access.reach, &permit.scopes, None);
+        let Some(header) = answer.await? else {
+            return Ok(refusal);
+        };
+        *request.url_mut() = refusal.url().clone();
+        self.send_with(request, Some(header)).await
+    }
+
+    fn explain(&self, failure: Failure) -> Failure {
+        match (failure.cause, self.access.role) {
+            (Cause::LoginRefused, Role::AnonymousReader) => {
+                failure.and("check the name; a login is used only under a --private-source")
+            }
+            (Cause::LoginRefused, _) => failure.and(&format!(
+                "check the name, or log in with: docker login {}",
+                self.repository.registry
+            )),
+            _ => failure,
+        }
+    }
+
+    pub(super) async fn succeeded(&self, response: Response) -> Result<Response> {
+        let result = http::succeeded(response).await;
+        result.map_err(|failure| self.explain(failure))
+    }
+
+    /// Like [`Self::succeeded`], for the answer to a write.
+    pub(super) async fn written(&self, response: Response) -> Result<Response> {
+        if response.status() == StatusCode::METHOD_NOT_ALLOWED {
+            let failure = http::failure_of(response).await;
+            return Err(failure.and("a pull-through cache takes no pushes, and needs none"));
+        }
+        self.succeeded(response).await
+    }
+
+    async fn ask(&self, method: Method, url: Url, headers: HeaderMap) -> Result<Response> {
+        let request = || {
+            let request = self.http().request(method.clone(), url.clone());
+            let request = request.header(ACCEPT, MANIFEST_TYPES.join(", "));
+            request.headers(headers.clone())
+        };
+        let (pull, push) = (self.permit("pull"), self.permit("pull,push"));
+        if self.access.role != Role::Writer {
+            return self.send(&pull, request()).await;
+        }
+        // Quay refuses `pull` on a new repository, and others refuse `push` to a login that only reads.
+        let is_pushing = self.client.0.grants.get(&push).is_some();
+        let (first, second) = if is_pushing {
+            (push, pull)
+        } else {
+            (pull, push)
+        };
+        let result = self.send(&first, request()).await;
+        if is_refusal(&result) {
+            return self.send(&second, request()).await;
+        }
+        result
+    }
+
+    async fn found(&self, response: Response) -> Result<Option<Response>> {
+        match response.status() {
+            StatusCode::NOT_FOUND => Ok(None),
+            // So Artifactory says "absent". If it is meant, the write that follows is refused too.
+            StatusCode::FORBIDDEN if self.access.role == Role::Writer => Ok(None),
+            _ => self.succeeded(response).await.map(Some),
+        }
+    }
+
+    pub(super) async fn get(&self, rest: &str, headers: HeaderMap) -> Result<Option<Response>> {
+        let response = self.ask(Method::GET, self.url(rest)?, headers).await?;
+        self.found(response).await
+    }
+
+    pub(super) async fn head(&self, rest: &str) -> Result<Option<Response>> {
+        let response = self.ask(Method::HEAD, self.url(rest)?, HeaderMap::new());
+        let response = response.await?;
+        match response.status() {
+            StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED => {
+                self.get(rest, HeaderMap::new()).await
+            }
+            _ => self.found(response).await,
+        }
+    }
+
+    pub async fn has_blob(&self, digest: &str) -> Result<bool> {
+        let path = format!("blobs/{digest}");
+        Ok(retrying(async || self.head(&path).await).await?.is_some())
+    }
+
+    pub async fn manifest(&self, reference: &str) -> Result<Option<Manifest>> {
+        let path = format!("manifests/{reference}");
+        retrying(async || {
+            let Some(response) = self.get(&path, HeaderMap::new()).await? else {
+                return Ok(None);
+            };
+            let bytes = content::collect(http::chunks(response)).await?;
+            Manifest::parse(bytes, reference).map(Some)
+        })
+        .await
+    }
+
+    /// By HEAD where that is enough, which Docker Hub does not count as a pull.
+    pub async fn digest(&self, reference: &str) -> Result<Option<String>> {
+        retrying(async || self.digest_once(reference).await).await
+    }
+
+    pub(super) async fn digest_once(&self, reference: &str) -> Result<Option<String>> {
+        let Some(response) = self.head(&format!("manifests/{reference}")).await? else {
+            return Ok(None);
+        };
+        if is_digest(reference) {
+            return Ok(Some(reference.into()));
+        }
+        match http::header(&response, "docker-content-digest") {
+            Some(stated) if is_digest(stated) => Ok(Some(stated.into())),
+            _ => Ok(self.manifest(reference).await?.map(|found| found.digest)),
+        }
+    }
+
+    /// `None` when the registry has no referrers API.
+    pub async fn referrers(&self, digest: &str) -> Result<Option<Vec<Descriptor>>> {
+        let mut url = self.url(&format!("referrers/{digest}"))?;
+        let mut referrers = Vec::new();
+        for page_number in 0..MAX_REFERRER_PAGES {
+            let page = retrying(async || {
+                let response = self.ask(Method::GET, url.clone(), HeaderMap::new()).await?;
+                let next = next_page(&response);
+                let body = http::chunks(self.succeeded(response).await?);
+                Ok((Manifest::parse(content::collect(body).await?, "")?, next))
+            });
+            let (page, next) = match page.await {
+                Ok(page) => page,
+                Err(failure) if page_number == 0 && lacks_api(failure.cause) => return Ok(None),
+                Err(failure) => return Err(failure),
+            };
+            referrers.extend(page.children);
+            match next {
+                _ if referrers.len() > MAX_REFERRERS => break,
+                Some(next) => url = next,
+                None => return Ok(Some(referrers)),
+            }
+        }
+        let message = format!("{digest} has more than {MAX_REFERRERS} referrers");
+        Err(Failure::new(Cause::TooLarge, message))
+    }
+
+    /// Says whether the registry now lists it as a referrer of its subject.
+    ///
+    /// distribution turns some manifests down with 500, so one that `may_be_unwelcome` gets a single retry.
+    pub async fn put_manifest(
+        &self,
+        reference: &str,
+        manifest: &Manifest,
+        may_be_unwelcome: bool,
+    ) -> Result<bool> {
+        let url = self.url(&format!("manifests/{reference}"))?;
+        let response = retrying(async || {
+            let request = self.http().request(Method::PUT, url.clone());
+            let request = request
+                .header(CONTENT_TYPE, &manifest.media_type)
+                .body(manifest.bytes.clone());
+            let response = self.send(&self.permit("pull,push"), request).await?;
+            match self.written(response).await {
+                Err(failure) if may_be_unwelcome && failure.cause == Cause::ServerError => {
+                    Err(failure.with_retries(1))
+                }
+                result => result,
+            }
+        })
+        .await?;
+        let stored = http::header(&response, "docker-content-digest");
+        if stored.is_some_and(|stored| !manifest.has_digest(stored)) {
+            return Err(Failure::invalid(format!(
+                "{} changed the manifest, so its digest no longer holds",
+                self.repository.registry
+            )));
+        }
+        Ok(response.headers().contains_key("oci-subject"))
+    }
+}
+
+fn is_refusal(result: &Result<Response>) -> bool {
+    match result {
+        Ok(response) => matches!(response.status().as_u16(), 401 | 403),
+        Err(failure) => failure.cause.is_refusal(),
+    }
+}
+
+/// Registries and their proxies answer a path that they do not know in all these ways.
+fn lacks_api(cause: Cause) -> bool {
+    cause.is_refusal() || matches!(cause, Cause::Rejected | Cause::Invalid)
+}
+
+fn next_page(response: &Response) -> Option<Url> {
+    let mut links = http::header(response, "link")?.split('<');
+    let next = links.find(|link| link.replace('"', "").contains("rel=next"))?;
+    response.url().join(next.split_once('>')?.0).ok()
+}

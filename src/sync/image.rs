@@ -1,0 +1,191 @@
+//! Copies one image from one source: its contents, then its tags, then its signatures.
+
+use super::sources::Origin;
+use super::subset::{Selection, Subset};
+use super::transfer::Transfer;
+use super::{Options, Outcome, Status, Task, check, signatures};
+use crate::registry::content::{Manifest, digest_as_tag};
+use crate::registry::error::Result;
+use crate::registry::store::TagRight;
+use crate::registry::{Cause, Failure, Folder};
+
+pub struct ImageCopy<'a> {
+    pub task: &'a Task,
+    pub origin: &'a Origin<'a>,
+    /// Where the destination's tag led when the source was asked.
+    pub tag_before: Option<&'a str>,
+    pub options: &'a Options,
+    pub transfer: Transfer<'a>,
+}
+
+impl ImageCopy<'_> {
+    pub async fn run(&self) -> Result<Outcome> {
+        let mut outcome = Outcome::of_task(self.task, Status::Present);
+        if let Some(note) = self.reason_to_leave().await? {
+            outcome.notes.push(note);
+            return Ok(outcome);
+        }
+        let selection = Selection {
+            platforms: &self.options.platforms,
+            allows_gaps: self.origin.is_foreign,
+            is_pinned: self.is_pinned(),
+        };
+        let subset = selection.copy(&self.transfer, &self.origin.digest).await?;
+        outcome.notes.clone_from(&subset.notes);
+        match self.transfer.to.folder() {
+            Some(folder) => self.name_in(folder, &subset)?,
+            None => {
+                if self.is_pinned() {
+                    self.pin(&subset, &mut outcome).await?;
+                }
+                self.tag(&subset.manifest, &mut outcome).await?;
+            }
+        }
+        if self.options.signatures {
+            self.sign(subset, &mut outcome).await;
+        }
+        if self.transfer.has_written.get() {
+            outcome.status = Status::Copied;
+        }
+        Ok(outcome)
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.transfer.from.name.digest.is_some() || self.transfer.to.name.digest.is_some()
+    }
+
+    /// Why the image that the destination has under the tag is better left there.
+    async fn reason_to_leave(&self) -> Result<Option<String>> {
+        let Some(existing) = self.tag_before else {
+            return Ok(None);
+        };
+        if self.is_pinned() || existing == self.origin.digest {
+            return Ok(None);
+        }
+        if self.origin.tag_right < TagRight::Move {
+            let note = "the tag keeps the image that it has, since this source only fills gaps";
+            return Ok(Some(note.into()));
+        }
+        if !self.origin.is_foreign {
+            return Ok(None);
+        }
+        // An archive of one machine's images must not take the other machines' away.
+        let ours = check::builds(self.transfer.from, &self.origin.digest).await?;
+        let theirs = check::builds(self.transfer.to, existing).await?;
+        let is_there = |build: &check::Build| theirs.iter().any(|other| other == build);
+        if !ours.is_empty() && ours.iter().all(is_there) {
+            return Ok(Some("the mirror has it under another digest".into()));
+        }
+        let lost: Vec<String> = theirs
+            .iter()
+            .filter(|build| !ours.iter().any(|own| own.platform.serves(&build.platform)))
+            .map(|build| build.platform.to_string())
+            .collect();
+        if lost.is_empty() {
+            return Ok(None);
+        }
+        let message = format!(
+            "it would take {} from the mirror's tag; carry all platforms with --save",
+            lost.join(" and ")
+        );
+        Err(Failure::new(Cause::Conflict, message))
+    }
+
+    fn name_in(&self, folder: &Folder, subset: &Subset) -> Result<()> {
+        let name = &self.transfer.to.name.full;
+        let is_named = folder
+            .entry(name)
+            .is_some_and(|entry| entry.digest == subset.manifest.digest);
+        if !is_named || !subset.is_stored {
+            self.transfer.has_written.set(true);
+        }
+        let namespaces = &self.task.namespaces;
+        folder.name(name, &subset.manifest, namespaces, self.origin.tag_right)
+    }
+
+    /// Registries delete manifests that have no tag, so a pinned image gets one of its own.
+    async fn pin(&self, subset: &Subset, outcome: &mut Outcome) -> Result<()> {
+        let (to, manifest) = (self.transfer.to, &subset.manifest);
+        if !subset.is_stored {
+            to.put_manifest(manifest).await?;
+            self.transfer.has_written.set(true);
+        }
+        let tag = format!("mirrorhook-{}", digest_as_tag(&manifest.digest));
+        let keep = async {
+            match to.resolve(&tag).await? {
+                Some(kept) if manifest.has_digest(&kept) => Ok(()),
+                _ => to.put_tag(&tag, manifest).await,
+            }
+        };
+        match keep.await {
+            // A login that only reads has always been enough for an image that is there.
+            Err(failure) if subset.is_stored && !self.transfer.has_written.get() => {
+                let warning = format!("it lacks the tag {tag}, and may be deleted: {failure}");
+                outcome.warnings.push(warning);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    /// The tag is written last, so that it never leads to half an image.
+    async fn tag(&self, manifest: &Manifest, outcome: &mut Outcome) -> Result<()> {
+        let to = self.transfer.to;
+        let Some(tag) = &to.name.tag else {
+            return Ok(());
+        };
+        if self.tag_before.is_some_and(|old| manifest.has_digest(old)) {
+            return Ok(());
+        }
+        if self.origin.tag_right == TagRight::Leave {
+            if self.transfer.has_written.get() {
+                let note = format!("by digest only, since the tag {tag} may lead to another image");
+                outcome.notes.push(note);
+            }
+            return Ok(());
+        }
+        let _turn = self.transfer.lock_tag(tag).await;
+        match to.resolve(tag).await? {
+            None => {}
+            Some(now) if manifest.has_digest(&now) => return Ok(()),
+            Some(_) if self.origin.tag_right == TagRight::Fill => {
+                let note = format!("the tag {tag} keeps the image that it has");
+                outcome.notes.push(note);
+                return Ok(());
+            }
+            // Whoever moved it asked the source later than we did.
+            Some(now) if Some(&*now) != self.tag_before => {
+                let note = format!("the tag {tag} has moved during the copy, and is left so");
+                outcome.notes.push(note);
+                return Ok(());
+            }
+            Some(_) => {}
+        }
+        to.put_tag(tag, manifest).await?;
+        self.transfer.has_written.set(true);
+        Ok(())
+    }
+
+    async fn sign(&self, subset: Subset, outcome: &mut Outcome) {
+        let mut subjects = subset.images;
+        if subset.is_reduced {
+            match signatures::names(&self.transfer, &self.origin.digest).await {
+                Ok(names) if names.is_empty() => {}
+                Ok(names) => outcome.warnings.push(format!(
+                    "what is attached to the whole index no longer applies: {}",
+                    names.join(", ")
+                )),
+                Err(failure) => {
+                    let warning = format!(
+                        "signatures of the whole index no longer apply, if it has any: {failure}"
+                    );
+                    outcome.warnings.push(warning);
+                }
+            }
+        } else {
+            subjects.insert(0, self.origin.digest.clone());
+        }
+        let warnings = signatures::copy(&self.transfer, subjects).await;
+        outcome.warnings.extend(warnings);
+    }
+}

@@ -1,0 +1,165 @@
+//! From images and rules to tasks: what goes where, and where else it may be had.
+
+use std::collections::BTreeSet;
+
+use super::{Outcome, Status};
+use crate::image::Reference;
+use crate::manifest::inventory::{Image, Inventory};
+use crate::registry::store::TagRight;
+use crate::registry::{Access, Failure, Folder};
+use crate::rules::{Context, Health, Reason, Rules};
+
+/// One image to one place.
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub image: String,
+    pub destination: String,
+    pub namespaces: BTreeSet<String>,
+    /// Where to look, in order, when the original cannot be had.
+    pub other_sources: Vec<String>,
+    pub is_only_mentioned: bool,
+    /// How the original may be read.
+    pub upstream: Access,
+    /// The most that the image may do to the destination's tag.
+    pub tag_right: TagRight,
+}
+
+impl Task {
+    pub fn new(image: &str, destination: &str) -> Self {
+        Self {
+            image: image.into(),
+            destination: destination.into(),
+            namespaces: BTreeSet::new(),
+            other_sources: Vec::new(),
+            is_only_mentioned: false,
+            upstream: Access::READ,
+            tag_right: TagRight::Move,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    Mirror,
+    Check,
+    /// Into a folder, under the image's own name.
+    Save,
+}
+
+pub struct Planner<'a> {
+    pub goal: Goal,
+    /// `None` when the images' destinations come from no rules of the user's.
+    pub rules: Option<&'a Rules>,
+    pub source_rules: Option<&'a Rules>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub tasks: Vec<Task>,
+    /// The images that there is nothing to do for.
+    pub settled: Vec<Outcome>,
+}
+
+/// Each image to each `to` of its rules.
+#[allow(dead_code)]
+pub fn tasks(images: &[Image], rules: &Rules) -> Vec<Task> {
+    let planner = Planner {
+        goal: Goal::Mirror,
+        rules: Some(rules),
+        source_rules: None,
+    };
+    planner.plan(images).tasks
+}
+
+impl Planner<'_> {
+    pub fn plan(&self, images: &[Image]) -> Plan {
+        let mut plan = Plan::default();
+        for image in images {
+            match image.reason {
+                None if self.goal == Goal::Save => plan.tasks.push(self.task(image, &image.name)),
+                None => {
+                    for destination in &image.destinations {
+                        plan.tasks.push(self.task(image, destination));
+                    }
+                }
+                Some(Reason::AlreadyMirrored) if self.goal == Goal::Check => {
+                    plan.tasks.push(self.task(image, &image.name));
+                }
+                Some(reason) => {
+                    let status = if reason.is_fault() && !image.is_only_mentioned {
+                        Status::Failed(Failure::invalid(reason.explanation()))
+                    } else {
+                        Status::Skipped(reason.explanation().into())
+                    };
+                    plan.settled.push(Outcome::of_image(&image.name, status));
+                }
+            }
+        }
+        plan
+    }
+
+    fn task(&self, image: &Image, destination: &str) -> Task {
+        let mut task = Task::new(&image.name, destination);
+        task.namespaces = image.namespaces.clone();
+        task.is_only_mentioned = image.is_only_mentioned;
+        for namespace in &image.namespaces {
+            let mut sources = mirrors(self.rules, &image.name, namespace);
+            // One team's mirror must not fill the mirror that another rule gives another team.
+            if self.goal != Goal::Save && !sources.contains(&task.destination) {
+                continue;
+            }
+            sources.extend(mirrors(self.source_rules, &image.name, namespace));
+            for source in sources {
+                if source != destination && !task.other_sources.contains(&source) {
+                    task.other_sources.push(source);
+                }
+            }
+        }
+        task
+    }
+}
+
+fn mirrors(rules: Option<&Rules>, image: &str, namespace: &str) -> Vec<String> {
+    let Some(rules) = rules else {
+        return Vec::new();
+    };
+    let decision = rules.decide(image, Context::plain(namespace), &Health::default());
+    let mut names = Vec::new();
+    for candidate in decision.candidates() {
+        if candidate.mirror.is_some()
+            && let Ok(reference) = Reference::parse(&candidate.image)
+        {
+            names.push(reference.in_full());
+        }
+    }
+    names
+}
+
+pub struct Saved {
+    pub images: Vec<Image>,
+    /// The entries that no rule can place.
+    pub nameless: Vec<Outcome>,
+}
+
+/// All that a folder holds, as seen in `namespace` or else in the namespaces that were recorded.
+pub fn saved(folder: &Folder, rules: &Rules, namespace: Option<&str>) -> Saved {
+    let mut inventory = Inventory::new(rules);
+    let mut nameless = Vec::new();
+    for (name, seen_in) in folder.contents() {
+        if !Reference::parse(&name).is_ok_and(|reference| reference.host.is_some()) {
+            let failure =
+                Failure::invalid("its entry in the folder does not name a registry and repository");
+            nameless.push(Outcome::of_image(&name, Status::Failed(failure)));
+        } else if namespace.is_some() || seen_in.is_empty() {
+            inventory.add(&name, Context::plain(namespace.unwrap_or("default")));
+        } else {
+            for namespace in &seen_in {
+                inventory.add(&name, Context::plain(namespace));
+            }
+        }
+    }
+    Saved {
+        images: inventory.into_images(),
+        nameless,
+    }
+}
