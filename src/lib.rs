@@ -16,6 +16,7 @@ mod admission;
 mod cli;
 mod cluster;
 mod doctor;
+mod export;
 mod healing;
 mod image;
 mod import;

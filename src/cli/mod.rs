@@ -3,6 +3,7 @@
 mod check;
 mod doctor;
 mod explain;
+mod export;
 mod images;
 mod import;
 mod input;
@@ -44,6 +45,9 @@ enum Command {
     /// Print rules made from another tool's configuration
     #[command(subcommand)]
     Import(import::Import),
+    /// Write the rules for the API server, or for a node's runtime
+    #[command(subcommand)]
+    Export(export::Export),
     /// List images with their destinations
     Images(images::Images),
     /// Copy images to where the rules send them
@@ -84,6 +88,7 @@ pub fn run() -> ExitCode {
         Command::Rewrite(command) => block_on(command.run()),
         Command::Doctor(command) => block_on(command.run()),
         Command::Import(command) => command.run(),
+        Command::Export(command) => block_on(command.run()),
         Command::Images(command) => block_on(command.run()),
         Command::Sync(command) => block_on(command.run()),
         Command::Pack(command) => command.run(),

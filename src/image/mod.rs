@@ -12,7 +12,7 @@ pub const DOCKER_HUB: &str = "docker.io";
 /// Of the path alone for the kubelet; of host and path together for many other clients.
 pub const MAX_NAME: usize = 255;
 const LIBRARY: &str = "library/";
-const HUB_ALIASES: [&str; 3] = [
+pub const HUB_ALIASES: [&str; 3] = [
     "index.docker.io",
     "registry-1.docker.io",
     "registry.hub.docker.com",

@@ -9,7 +9,7 @@ use super::{Health, Mirror, Rules};
 use crate::image::{MAX_NAME, Reference, is_path};
 
 /// Istio replaces this image name after we have run.
-pub const PLACEHOLDER: &str = "auto";
+const PLACEHOLDER: &str = "auto";
 
 /// Why an image is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

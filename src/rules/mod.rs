@@ -27,9 +27,9 @@ pub use error::RulesError;
 pub use file::json_schema;
 pub use health::Health;
 pub use limits::MAX_FILE_BYTES;
-pub use list::{Entry, Mirror};
+pub use list::{Entry, Mirror, Rewrite, Rule, Upstream, ancestors, wildcards};
 pub use prefix::Prefix;
-pub use selector::Selector;
+pub use selector::{Requirement, Selector, Test};
 pub use settings::Registry;
 
 use crate::text;
@@ -81,9 +81,12 @@ impl Rules {
     }
 
     /// The canonical names that some `to` stands for, in no order. Each acts as a `keep`.
-    #[allow(dead_code)]
     pub fn mirror_names(&self) -> impl Iterator<Item = &str> {
         self.index.mirror_names()
+    }
+
+    pub fn skip_pods(&self) -> &[Selector] {
+        &self.skip_pods
     }
 
     /// Every canonical `from` with each of its `to`s and its `flatten`, over all namespaces.

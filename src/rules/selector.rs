@@ -31,6 +31,10 @@ impl Selector {
             .map(Self)
     }
 
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.0
+    }
+
     pub fn matches<'a>(&self, label: &impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0
             .iter()

@@ -13,5 +13,6 @@ mod doctor;
 mod enforce;
 mod healing;
 mod outages;
+mod policy;
 mod rewriting;
 mod sync;

@@ -1,0 +1,105 @@
+//! A `registries.yaml` for k3s and RKE2.
+//!
+//! A host has one list of endpoints, and rewrites that apply to all of them in no defined order. So a
+//! rule with a path carries over only as a change of path under its host's own mirrors.
+
+use std::collections::BTreeMap;
+
+use super::node::{Exported, Plan, Route, Source, Transport, header};
+use super::string;
+use crate::rules::{Rewrite, Rules, Upstream};
+
+pub fn export(rules: &Rules, transport: &Transport) -> Exported<String> {
+    let mut plan = Plan::new(rules);
+    plan.restrict(obstacle);
+
+    let mut rewrites: BTreeMap<&str, String> = BTreeMap::new();
+    for (name, rewrite) in plan.rewrites() {
+        let Some((host, path)) = name.split_once('/') else {
+            continue;
+        };
+        if let Some(new_path) = path_below_host(&plan, host, rewrite) {
+            let pattern = format!("^{}(/.*)?$", path.replace('.', r"\."));
+            let line = format!(
+                "      {}: {}\n",
+                string(&pattern),
+                string(&format!("{new_path}$1"))
+            );
+            rewrites.entry(host).or_default().push_str(&line);
+        }
+    }
+
+    let mut text = header(rules, "k3s") + "mirrors:\n";
+    for (host, rewrite) in plan.rewrites().filter(|(name, _)| !name.contains('/')) {
+        text += &format!("  {}:\n    endpoint:\n", string(host));
+        let lines = rewrites.get(host);
+        for source in Source::all(host, rewrite) {
+            // k3s would apply the rewrites to an upstream that is listed, but not to its own last try.
+            if source.is_mirror || lines.is_none() {
+                text += &format!("      - {}\n", string(&transport.url(source)));
+            }
+        }
+        if let Some(lines) = lines {
+            text += &format!("    rewrite:\n{lines}");
+        }
+    }
+    if let Some(path) = &transport.ca_file {
+        text += "configs:\n";
+        for host in plan.mirror_hosts() {
+            text += &format!(
+                "  {}:\n    tls:\n      ca_file: {}\n",
+                string(host),
+                string(path)
+            );
+        }
+    }
+
+    let mut exported = plan.finish(text);
+    if plan
+        .rewrites()
+        .any(|(_, rewrite)| rewrite.upstream == Upstream::Unused)
+    {
+        exported.notes.push(
+            "note: k3s tries the upstream last even without `fallback`, unless it runs with \
+             --disable-default-registry-endpoint"
+                .into(),
+        );
+    }
+    exported
+}
+
+fn obstacle(plan: &Plan<'_>, name: &str, route: Route<'_>) -> Option<&'static str> {
+    let (host, _) = name.split_once('/')?;
+    let Route::Mirrors(rewrite) = route else {
+        return Some("k3s cannot keep a part of a host from its mirrors");
+    };
+    if rewrite.upstream == Upstream::First {
+        return Some("k3s would change the path for the upstream too");
+    }
+    if path_below_host(plan, host, rewrite).is_none() {
+        return Some(
+            "k3s picks mirrors by host, so a rule with a path must only add one path to each `to` of its host's rule",
+        );
+    }
+    let is_nested = plan.mirrors_above(name).count() > 2;
+    is_nested.then_some("k3s applies rewrites that overlap in no defined order")
+}
+
+/// The path that a rule adds to each mirror of its host's rule, if that is all that sets the two apart.
+fn path_below_host<'r>(plan: &Plan<'r>, host: &str, rewrite: &'r Rewrite) -> Option<&'r str> {
+    let (_, of_host) = plan.mirrors_above(host).next()?;
+    if of_host.upstream != rewrite.upstream || of_host.mirrors.len() != rewrite.mirrors.len() {
+        return None;
+    }
+    let mut added = of_host
+        .mirrors
+        .iter()
+        .zip(&rewrite.mirrors)
+        .map(|(base, mirror)| {
+            let below = mirror.prefix.path().strip_prefix(base.prefix.path())?;
+            let is_same_host = base.prefix.registry == mirror.prefix.registry;
+            below.strip_prefix('/').filter(|_| is_same_host)
+        });
+    let first = added.next()??;
+    added.all(|other| other == Some(first)).then_some(first)
+}

@@ -1,0 +1,219 @@
+//! A MutatingAdmissionPolicy and its binding, with which the API server rewrites Pods by itself.
+
+mod data;
+mod selection;
+
+use serde_json::Value;
+
+pub use selection::Selection;
+
+use crate::rules::Rules;
+use crate::text::shell_word;
+
+/// Of the policy and of its binding.
+pub const NAME: &str = "mirrorhook";
+pub const REMOVE_COMMAND: &str = "kubectl delete mutatingadmissionpolicybinding,mutatingadmissionpolicy mirrorhook --ignore-not-found";
+pub const API_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
+const RULES_HASH: &str = "mirrorhook.io/rules-hash";
+/// The selection flags that it was exported with, as a JSON list.
+const FLAGS: &str = "mirrorhook.io/export-flags";
+
+/// The API server's CEL parser takes no more characters in one expression.
+const MAX_EXPRESSION: usize = 100_000;
+/// `kubectl apply` keeps a copy of the object in an annotation, and those hold 256 KiB.
+const MAX_DOCUMENT: usize = 240_000;
+
+const PROGRAM: &str = include_str!("program.cel");
+
+/// An update that changes no image never starts the policy, and so is not given to it again after the
+/// webhook has moved an image back to its original.
+const HAS_WORK: &str =
+    "request.operation == 'CREATE' || ['initContainers', 'containers'].exists(list,
+  object.spec[?list].orValue([]).map(c, c.?image.orValue(''))
+    != oldObject.spec[?list].orValue([]).map(c, c.?image.orValue('')))";
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "these rules are too large for a policy: they take {size} characters where the API server allows {limit}; \
+     export a smaller file with the rules that matter most, and leave the rest to the webhook"
+)]
+pub struct TooLarge {
+    size: usize,
+    limit: usize,
+}
+
+/// How a policy in a cluster compares with the rules in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Current,
+    /// It rewrites by other rules.
+    Stale,
+    /// The rules are paused, and it goes on rewriting.
+    IgnoresPause,
+}
+
+struct Variable {
+    name: &'static str,
+    expression: String,
+}
+
+impl Variable {
+    fn new(name: &'static str, expression: String) -> Self {
+        Self { name, expression }
+    }
+}
+
+/// `flags` are those that made `selection` differ from the installed chart's.
+pub fn export(
+    rules: &Rules,
+    selection: &Selection,
+    api_version: &str,
+    flags: &[String],
+) -> Result<String, TooLarge> {
+    let mut variables = program();
+    let mutation = variables
+        .pop()
+        .map(|last| last.expression)
+        .unwrap_or_default();
+    // A variable sees only those before it, and `skipped` needs the program's first, the Pod's labels.
+    let mut from_rules = data::variables(rules);
+    from_rules.push(Variable::new("hash", data::string(&rules.hash)));
+    from_rules.push(Variable::new(
+        "unlabelledMode",
+        data::string(selection.unlabelled_mode()),
+    ));
+    variables.splice(1..1, from_rules);
+
+    let mut listed = String::new();
+    for Variable { name, expression } in &variables {
+        check_size(expression.len(), MAX_EXPRESSION)?;
+        listed += &format!(
+            "    - name: {name}\n      expression: {}\n",
+            block(expression, 8)
+        );
+    }
+    let text = format!(
+        r#"# Written by `mirrorhook export policy`. It outlives `paused` and an uninstall; to remove it, run
+#   {REMOVE_COMMAND}
+apiVersion: admissionregistration.k8s.io/{api_version}
+kind: MutatingAdmissionPolicy
+metadata:
+  name: {NAME}
+  labels: {{app.kubernetes.io/name: mirrorhook}}
+  annotations:
+    {RULES_HASH}: {hash}
+    {FLAGS}: {flags}
+spec:
+  failurePolicy: Ignore
+  reinvocationPolicy: IfNeeded
+  matchConstraints:
+    matchPolicy: Equivalent
+    resourceRules:
+      - {{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods], scope: Namespaced}}
+    namespaceSelector:
+      matchExpressions:
+{namespaces}    objectSelector:
+      matchExpressions:
+{pods}  matchConditions:
+    - name: creates-or-changes-an-image
+      expression: {has_work}
+  variables:
+{listed}  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: {mutation}
+---
+apiVersion: admissionregistration.k8s.io/{api_version}
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: {NAME}
+  labels: {{app.kubernetes.io/name: mirrorhook}}
+spec:
+  policyName: {NAME}
+"#,
+        hash = super::string(&rules.hash),
+        flags = super::string(&Value::from(flags).to_string()),
+        namespaces = selection.namespace_expressions(),
+        pods = selection.pod_expressions(),
+        has_work = block(HAS_WORK, 8),
+        mutation = block(&mutation, 10),
+    );
+    check_size(text.len(), MAX_DOCUMENT)?;
+    Ok(text)
+}
+
+/// Compares what the two mean, since a comment or another spelling changes the rules' hash too.
+pub fn standing(policy: &Value, rules: &Rules) -> Standing {
+    let installed = policy.pointer("/spec/variables").and_then(Value::as_array);
+    let expression = |name: &str| {
+        let is_named = |variable: &&Value| variable.get("name").is_some_and(|found| found == name);
+        installed?
+            .iter()
+            .find(is_named)?
+            .get("expression")?
+            .as_str()
+    };
+    if rules.paused && expression("paused") != Some("true") {
+        return Standing::IgnoresPause;
+    }
+    let is_installed = |wanted: &Variable| expression(wanted.name) == Some(&wanted.expression);
+    if data::variables(rules).iter().all(is_installed) {
+        Standing::Current
+    } else {
+        Standing::Stale
+    }
+}
+
+/// Exports the installed rules over this policy, with its API version and the flags that it was made with.
+pub fn refresh_command(policy: &Value) -> String {
+    let text_at = |pointer: &str| {
+        policy
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    };
+    let mut command = String::from("mirrorhook export policy");
+    if text_at("/apiVersion").ends_with("/v1beta1") {
+        command += " --api-version v1beta1";
+    }
+    let flags = text_at(&format!(
+        "/metadata/annotations/{}",
+        FLAGS.replace('/', "~1")
+    ));
+    for flag in serde_json::from_str::<Vec<String>>(flags).unwrap_or_default() {
+        let name = flag.split('=').next().unwrap_or_default();
+        if ["--all-namespaces", "--namespace-selector", "--pod-selector"].contains(&name) {
+            command += &format!(" {}", shell_word(&flag));
+        }
+    }
+    command + " | kubectl apply -f -"
+}
+
+fn program() -> Vec<Variable> {
+    let mut variables: Vec<Variable> = Vec::new();
+    for line in PROGRAM.lines() {
+        if let (Some(code), Some(variable)) = (line.strip_prefix("  "), variables.last_mut()) {
+            variable.expression += code;
+            variable.expression.push('\n');
+        } else if let Some(name) = line.strip_suffix(':').filter(|_| !line.starts_with("//")) {
+            variables.push(Variable::new(name, String::new()));
+        }
+    }
+    variables
+}
+
+/// A YAML literal block, which keeps printable ASCII as it is.
+fn block(text: &str, indent: usize) -> String {
+    let mut block = String::from("|-");
+    for line in text.lines() {
+        block += &format!("\n{:indent$}{line}", "");
+    }
+    block
+}
+
+fn check_size(size: usize, limit: usize) -> Result<(), TooLarge> {
+    if size > limit {
+        return Err(TooLarge { size, limit });
+    }
+    Ok(())
+}
