@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use futures_util::{StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE};
 use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, Url};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
 use super::auth::Permit;
@@ -18,8 +18,8 @@ use super::{http, lock};
 
 /// Generous, since a registry may move a whole layer to its storage before it answers.
 const UPLOAD_STALL: Duration = Duration::from_secs(300);
-/// Each is tried after a 413 to the one before. The second fits nginx's default limit.
-const CHUNK_SIZES: [u64; 3] = [8 << 20, 1_000_000, 64 << 10];
+/// Each is tried after a 413 to the one before. The third fits nginx's default limit.
+const CHUNK_SIZES: [u64; 4] = [64 << 20, 8 << 20, 1_000_000, 64 << 10];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
@@ -137,26 +137,23 @@ impl Remote {
         mut upload: Upload,
         blob: &Descriptor,
         chunk_size: u64,
-        mut source: Chunks,
+        source: Chunks,
     ) -> Result<()> {
-        let mut pending = BytesMut::new();
+        let source = Arc::new(Mutex::new(Source {
+            chunks: source,
+            held: Bytes::new(),
+        }));
         let mut sent = 0;
         while sent < blob.size {
             let length = chunk_size.min(blob.size - sent);
-            while (pending.len() as u64) < length {
-                let more = source.try_next().await?;
-                let more = more.ok_or_else(|| Failure::invalid("a blob is too short"))?;
-                pending.extend_from_slice(&more);
-            }
-            let chunk: Bytes = pending.split_to(length as usize).freeze();
             let request = self.http().request(Method::PATCH, upload.url);
             let request = request.header(CONTENT_RANGE, format!("{sent}-{}", sent + length - 1));
-            let body = futures_util::stream::iter([Ok(chunk)]).boxed();
+            let body = stream::try_unfold((source.clone(), length), next_of_part).boxed();
             let response = self.stream(&upload.permit, request, length, body).await?;
             upload.url = self.next_location(&response)?;
             sent += length;
         }
-        self.finish(upload, blob, 0, futures_util::stream::empty().boxed())
+        self.finish(upload, blob, 0, stream::empty().boxed())
             .await
     }
 
@@ -197,4 +194,27 @@ impl Remote {
             }
         }
     }
+}
+
+/// A blob that several requests send in turn, so that none has to hold its part in memory.
+struct Source {
+    chunks: Chunks,
+    held: Bytes,
+}
+
+/// The source, and how much of it one request has yet to send.
+type Part = (Arc<Mutex<Source>>, u64);
+
+async fn next_of_part((shared, left): Part) -> Result<Option<(Bytes, Part)>> {
+    if left == 0 {
+        return Ok(None);
+    }
+    let mut source = shared.lock().await;
+    while source.held.is_empty() {
+        let more = source.chunks.try_next().await?;
+        source.held = more.ok_or_else(|| Failure::invalid("a blob is too short"))?;
+    }
+    let length = left.min(source.held.len() as u64);
+    let bytes = source.held.split_to(length as usize);
+    Ok(Some((bytes, (shared.clone(), left - length))))
 }
