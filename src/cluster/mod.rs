@@ -14,6 +14,7 @@ pub mod namespaces;
 mod proxy;
 pub mod pull_secrets;
 pub mod rules;
+pub mod usage;
 mod watch;
 pub mod workloads;
 

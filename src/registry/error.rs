@@ -36,7 +36,6 @@ pub enum Cause {
     Disk,
 }
 
-#[allow(dead_code)]
 impl Cause {
     pub const ALL: [Self; 15] = [
         Self::Missing,

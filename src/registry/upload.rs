@@ -153,8 +153,7 @@ impl Remote {
             upload.url = self.next_location(&response)?;
             sent += length;
         }
-        self.finish(upload, blob, 0, stream::empty().boxed())
-            .await
+        self.finish(upload, blob, 0, stream::empty().boxed()).await
     }
 
     /// Sends the last `length` bytes, and the digest of all.

@@ -43,3 +43,14 @@ pub async fn serve(
     );
     Ok(())
 }
+
+/// Serves health and metrics for good, for a process that is not the webhook.
+pub async fn serve_admin(listener: TcpListener, routes: axum::Router) {
+    let admin = connections::Port {
+        listener,
+        routes,
+        tls: None,
+        capacity: 32,
+    };
+    admin.serve(Arc::default()).await;
+}

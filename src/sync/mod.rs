@@ -10,6 +10,7 @@ mod signatures;
 mod sources;
 mod subset;
 mod transfer;
+pub mod watch;
 
 pub use outcome::{Outcome, Status};
 #[allow(unused_imports)]

@@ -1,6 +1,7 @@
 //! `mirrorhook sync`
 
 mod report;
+mod watch;
 
 use std::path::PathBuf;
 
@@ -47,7 +48,7 @@ impl RegistryAccess {
 }
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("action").args(["check", "save", "load"]))]
+#[command(group = clap::ArgGroup::new("action").args(["check", "save", "load", "watch"]))]
 pub struct Sync {
     #[command(flatten)]
     selection: Selection,
@@ -60,6 +61,9 @@ pub struct Sync {
     /// Copy from this folder or tar of images: all that it holds, unless images are named
     #[arg(long, value_name = "PATH")]
     load: Option<PathBuf>,
+    /// Stay running, and copy each image as soon as an opted-in namespace names it
+    #[arg(long, requires = "cluster", conflicts_with_all = ["images", "file", "output"])]
+    watch: bool,
     /// Copy or check only these platforms, such as linux/arm64 [default: copy all, check the nodes']
     #[arg(long, value_delimiter = ',')]
     platform: Vec<Platform>,
@@ -80,10 +84,15 @@ pub struct Sync {
     /// The namespace that mirrorhook is installed in [default: found from its webhook]
     #[arg(long, value_name = "NAME", requires = "cluster", value_parser = super::options::namespace)]
     own_namespace: Option<String>,
+    #[command(flatten)]
+    watching: watch::Watching,
 }
 
 impl Sync {
     pub async fn run(self) -> anyhow::Result<Verdict> {
+        if self.watch {
+            return self.run_watch().await;
+        }
         let client = Client::new(&self.registries.settings())?;
         let loaded = self.load.as_deref().map(Folder::open).transpose()?;
         let plan = self.plan(loaded.as_ref(), &client).await?;

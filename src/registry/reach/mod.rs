@@ -11,7 +11,6 @@ use super::error::{Cause, Failure, Result};
 const AZURE_PLATFORM: Ipv4Addr = Ipv4Addr::new(168, 63, 129, 16);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Reach {
     Anywhere,
     PublicOnly,

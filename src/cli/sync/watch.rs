@@ -1,0 +1,249 @@
+//! `mirrorhook sync --watch`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use axum::Router;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use hyper::StatusCode;
+use hyper::header::CONTENT_TYPE;
+use k8s_openapi::jiff::SignedDuration;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::{error, info};
+
+use super::Sync;
+use crate::cli::{Verdict, input};
+use crate::cluster::installation::Installation;
+use crate::cluster::{self, Api};
+use crate::registry::Client;
+use crate::rules::{Prefix, Rules, RulesError, Selector};
+use crate::server::{self, Address, files, logs};
+use crate::sync::watch::{Metrics, Watcher};
+
+const HEADING: &str = "With --watch";
+const FILE_POLL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Watching {
+    /// Check all images in use this often
+    #[arg(long, help_heading = HEADING, requires = "watch", value_name = "DURATION", default_value = "1h", value_parser = interval)]
+    interval: Duration,
+    /// Read upstream images under this prefix with a login; may be repeated
+    #[arg(long, help_heading = HEADING, requires = "watch", value_name = "PREFIX", value_parser = Prefix::parse)]
+    private_source: Vec<Prefix>,
+    /// The most that one image's layers may hold, over all platforms that are copied
+    #[arg(long, help_heading = HEADING, requires = "watch", value_name = "SIZE", default_value = "20Gi", value_parser = size)]
+    max_image_size: u64,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, help_heading = HEADING, requires = "watch", value_name = "ADDR", default_value = "9090")]
+    admin_listen: Address,
+    /// The ConfigMap with the rules [default: the installed one]
+    #[arg(long, help_heading = HEADING, requires = "watch", value_name = "NAME", conflicts_with_all = ["rules", "mirror"])]
+    config_map: Option<String>,
+    /// Count an unlabelled namespace as opted in
+    #[arg(long, help_heading = HEADING, requires = "watch")]
+    all_namespaces: bool,
+    /// Copy only for namespaces with these labels
+    #[arg(long, help_heading = HEADING, requires = "watch", value_name = "SELECTOR")]
+    namespace_selector: Option<String>,
+    /// Copy only for Pods and templates with these labels
+    #[arg(long, help_heading = HEADING, requires = "watch", value_name = "SELECTOR")]
+    pod_selector: Option<String>,
+    /// error, warn, info or debug
+    #[arg(long, help_heading = HEADING, requires = "watch", value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    match text.parse::<SignedDuration>() {
+        Ok(interval) if interval.as_secs() >= 1 => Ok(interval.unsigned_abs()),
+        _ => Err("expected a duration of 1s or more, such as 30m"),
+    }
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    const EXPECTED: &str = "expected a size such as 500Mi or 20Gi";
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let number: u64 = text.trim_end_matches(unit).parse().or(Err(EXPECTED))?;
+    let factor: u64 = match unit.trim_end_matches('B') {
+        "" => 1,
+        "k" | "K" => 1_000,
+        "M" => 1_000_000,
+        "G" => 1_000_000_000,
+        "T" => 1_000_000_000_000,
+        "Ki" => 1 << 10,
+        "Mi" => 1 << 20,
+        "Gi" => 1 << 30,
+        "Ti" => 1 << 40,
+        _ => return Err(EXPECTED),
+    };
+    number.checked_mul(factor).ok_or(EXPECTED)
+}
+
+/// Takes each version of the rules, and passes on those that are valid.
+struct RulesInbox {
+    latest: watch::Sender<Option<Arc<Rules>>>,
+    metrics: Metrics,
+}
+
+impl RulesInbox {
+    fn offer(&self, rules: Result<Rules, RulesError>) {
+        self.metrics.rules_valid.set(rules.is_ok().into());
+        match rules {
+            Ok(rules) => {
+                info!(hash = rules.hash, "rules loaded");
+                self.latest.send_replace(Some(Arc::new(rules)));
+            }
+            Err(problem) => error!(%problem, "rules rejected; keeping the last good ones"),
+        }
+    }
+
+    /// New contents count once they have stayed the same for two polls, so a file caught half written is passed over.
+    async fn follow_file(&self, path: PathBuf) {
+        let (mut known, mut previous) = (None, None);
+        loop {
+            tokio::time::sleep(FILE_POLL).await;
+            let latest = files::read(&path).ok();
+            if let Some(bytes) = &latest
+                && !bytes.is_empty()
+                && latest == previous
+                && latest != known
+            {
+                self.offer(Rules::from_file(bytes));
+                known.clone_from(&latest);
+            }
+            previous = latest;
+        }
+    }
+}
+
+impl Sync {
+    pub(super) async fn run_watch(self) -> anyhow::Result<Verdict> {
+        let (flags, selection) = (&self.watching, &self.selection);
+        let pod_selector = match flags.pod_selector.as_deref() {
+            None | Some("") => None,
+            Some(text) => Some(Selector::parse(text).context("--pod-selector is not valid")?),
+        };
+        let mut terminate = signal(SignalKind::terminate())?;
+        let metrics = Metrics::new()?;
+        let _logs = logs::init(flags.log_level, metrics.dropped_log_lines.clone())?;
+        let (latest, rules) = watch::channel(None);
+        let inbox = RulesInbox {
+            latest,
+            metrics: metrics.clone(),
+        };
+        if let Some(read) = selection.source.given()? {
+            inbox.offer(Ok(read.valid()?));
+        }
+        let api = selection.access.connect().await?;
+        let api = api.reporting_watches_to(metrics.watch_up.clone());
+        let watcher = self.watcher(&api, &metrics).await?;
+        let admin = server::bind(flags.admin_listen).await?;
+        info!(version = crate::VERSION, admin = %admin.local_addr()?, "listening");
+
+        let (publish, namespaces) = watch::channel(None);
+        let selector = flags.namespace_selector.clone();
+        let follow_namespaces =
+            cluster::namespaces::follow(api.clone(), selector, flags.all_namespaces, publish);
+        // A copy that is cut off leaves no broken tag, and the next start finds its image in the cluster again.
+        tokio::select! {
+            result = watcher.run(rules, namespaces, pod_selector) => result?,
+            result = self.follow_rules(&api, &watcher.own_namespace, &inbox) => result?,
+            () = follow_namespaces => bail!("the namespace watch has stopped"),
+            () = server::serve_admin(admin, routes(metrics)) => bail!("the listener has stopped"),
+            _ = terminate.recv() => info!("stopped"),
+        }
+        Ok(Verdict::Fine)
+    }
+
+    async fn watcher(&self, api: &Api, metrics: &Metrics) -> anyhow::Result<Watcher> {
+        let mut options = self.options();
+        options.limits.blob_bytes = self.watching.max_image_size;
+        let mut mention_resources = self.selection.mention_resources.clone();
+        if self.selection.no_mentions {
+            mention_resources.clear();
+        }
+        Ok(Watcher {
+            api: api.clone(),
+            client: Client::new(&self.registries.settings())?,
+            metrics: metrics.clone(),
+            options,
+            interval: self.watching.interval,
+            source_rules: self.source_rules()?,
+            private_sources: self.watching.private_source.clone(),
+            namespace: self.selection.namespace.clone(),
+            own_namespace: self.own_namespace(api).await?,
+            mention_resources,
+        })
+    }
+
+    /// Returns only with an error.
+    async fn follow_rules(
+        &self,
+        api: &Api,
+        namespace: &str,
+        inbox: &RulesInbox,
+    ) -> anyhow::Result<()> {
+        let source = &self.selection.source;
+        if let Some(path) = &source.rules
+            && path.is_file()
+            && !input::is_stdin(path)
+        {
+            inbox.follow_file(path.clone()).await;
+        }
+        if source.rules.is_some() || source.mirror.is_some() {
+            return std::future::pending().await;
+        }
+        let name = match &self.watching.config_map {
+            Some(name) => name.clone(),
+            None => {
+                let installation = Installation::find(api).await?;
+                ensure!(
+                    !matches!(installation.rules(api).await, Ok(None)),
+                    "give --rules FILE or --mirror MIRROR; mirrorhook is not installed"
+                );
+                installation.config_map().into()
+            }
+        };
+        let offer = |rules| inbox.offer(rules);
+        cluster::rules::follow(api.clone(), namespace.into(), name, offer).await;
+        bail!("the rules watch has stopped")
+    }
+}
+
+fn routes(metrics: Metrics) -> Router {
+    let ready = metrics.ready.clone();
+    let readiness = async move || match ready.get() {
+        0 => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "it has no valid rules, or has not listed the cluster yet\n",
+        ),
+        _ => (StatusCode::OK, "ok\n"),
+    };
+    let scrape = async move || match metrics.render() {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    };
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(scrape))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_kubernetes_writes_them() {
+        let valid = ["7", "2k", "3MiB", "20Gi"].map(|text| size(text).unwrap());
+        assert_eq!(valid, [7, 2000, 3 << 20, 20 << 30]);
+        for invalid in ["", "Gi", "-1", "1.5Gi", "1 Gi", "99999999999Ti"] {
+            assert!(size(invalid).is_err(), "{invalid}");
+        }
+    }
+}

@@ -1,0 +1,406 @@
+//! The images in use, and which to copy next. All of it follows from the cluster, so a restart loses nothing.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::registry::Failure;
+
+pub const MAX_IMAGES: usize = 10_000;
+pub const MAX_IMAGES_OF_NAMESPACE: usize = 1_000;
+const MAX_COPIES: usize = 12;
+const MAX_COPIES_OF_NAMESPACE: usize = 6;
+const MAX_COPIES_FROM_HOST: usize = 8;
+const MAX_COPIES_OF_NAMESPACE_FROM_HOST: usize = 3;
+/// Routine checks leave this many of each kind of slot free, for an image that is new.
+const RESERVED_COPIES: usize = 1;
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+/// While a Pod is stuck on an image, it is looked at this often at least: the mirror may have lost it.
+const STUCK_RETRY: Duration = Duration::from_secs(60);
+
+/// An image, and where the rules send it. Namespaces that agree on both share one copy.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Wish {
+    pub image: String,
+    pub destinations: Vec<String>,
+}
+
+impl Wish {
+    fn host(&self) -> &str {
+        self.image.split('/').next().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Stuck,
+    Named,
+    Mentioned,
+}
+
+enum State {
+    New,
+    Settled {
+        at: Instant,
+    },
+    /// It was only mentioned, and no source had it.
+    Unfound {
+        at: Instant,
+    },
+    Failed {
+        at: Instant,
+        pause: Duration,
+        failure: Failure,
+    },
+}
+
+/// In the order in which they are served.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Stuck,
+    New,
+    Routine,
+}
+
+struct Entry {
+    state: State,
+    /// When it was first wanted, as a count, so that the earliest goes first.
+    arrival: u64,
+    users: Vec<Users>,
+}
+
+/// How many objects of one namespace use an image in one way.
+struct Users {
+    namespace: String,
+    how: Use,
+    count: usize,
+}
+
+/// A copy that may begin, in the share of one namespace.
+#[derive(Clone)]
+pub struct Turn {
+    pub wish: Rc<Wish>,
+    pub namespace: String,
+    pub is_only_mentioned: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub waiting: usize,
+    pub copying: usize,
+    pub settled: usize,
+    pub failed: usize,
+}
+
+pub struct Queue {
+    interval: Duration,
+    entries: HashMap<Rc<Wish>, Entry>,
+    images_by_namespace: HashMap<String, usize>,
+    running: Vec<Turn>,
+    arrivals: u64,
+}
+
+impl Entry {
+    fn is_used(&self, how: Use) -> bool {
+        self.users.iter().any(|users| users.how == how)
+    }
+
+    fn is_only_mentioned(&self) -> bool {
+        self.users.iter().all(|users| users.how == Use::Mentioned)
+    }
+
+    fn is_used_in(&self, namespace: &str) -> bool {
+        self.users.iter().any(|users| users.namespace == namespace)
+    }
+
+    /// `None` while it is not due.
+    fn urgency(&self, now: Instant, interval: Duration) -> Option<Urgency> {
+        let (at, mut pause, mut urgency) = match self.state {
+            State::New => (now, Duration::ZERO, Urgency::New),
+            State::Unfound { .. } if !self.is_only_mentioned() => {
+                (now, Duration::ZERO, Urgency::New)
+            }
+            State::Settled { at } | State::Unfound { at } => (at, interval, Urgency::Routine),
+            State::Failed { at, pause, .. } => (at, pause, Urgency::Routine),
+        };
+        if self.is_used(Use::Stuck) {
+            pause = pause.min(STUCK_RETRY);
+            urgency = Urgency::Stuck;
+        }
+        (now.duration_since(at) >= pause).then_some(urgency)
+    }
+}
+
+impl Queue {
+    pub fn new(interval: Duration) -> Self {
+        Self {
+            interval,
+            entries: HashMap::new(),
+            images_by_namespace: HashMap::new(),
+            running: Vec::new(),
+            arrivals: 0,
+        }
+    }
+
+    /// `None` when the namespace, or the whole queue, is full.
+    pub fn add(&mut self, wish: Wish, namespace: &str, how: Use) -> Option<Rc<Wish>> {
+        let known = self.entries.get_key_value(&wish);
+        if known.is_none() && self.entries.len() >= MAX_IMAGES {
+            return None;
+        }
+        if !known.is_some_and(|(_, entry)| entry.is_used_in(namespace)) {
+            let images = self
+                .images_by_namespace
+                .entry(namespace.into())
+                .or_default();
+            if *images >= MAX_IMAGES_OF_NAMESPACE {
+                return None;
+            }
+            *images += 1;
+        }
+        let wish = known.map_or_else(|| Rc::new(wish), |(known, _)| known.clone());
+        self.arrivals += 1;
+        let entry = self.entries.entry(wish.clone()).or_insert(Entry {
+            state: State::New,
+            arrival: self.arrivals,
+            users: Vec::new(),
+        });
+        let is_same = |users: &&mut Users| users.namespace == namespace && users.how == how;
+        match entry.users.iter_mut().find(is_same) {
+            Some(users) => users.count += 1,
+            None => entry.users.push(Users {
+                namespace: namespace.into(),
+                how,
+                count: 1,
+            }),
+        }
+        Some(wish)
+    }
+
+    /// Undoes one [`Self::add`].
+    pub fn remove(&mut self, wish: &Wish, namespace: &str, how: Use) {
+        let Some(entry) = self.entries.get_mut(wish) else {
+            return;
+        };
+        for users in &mut entry.users {
+            if users.namespace == namespace && users.how == how {
+                users.count -= 1;
+            }
+        }
+        entry.users.retain(|users| users.count > 0);
+        if !entry.is_used_in(namespace)
+            && let Some(images) = self.images_by_namespace.get_mut(namespace)
+        {
+            *images -= 1;
+            if *images == 0 {
+                self.images_by_namespace.remove(namespace);
+            }
+        }
+        if entry.users.is_empty() {
+            self.entries.remove(wish);
+        }
+    }
+
+    /// The most urgent image that is due and has a slot, for the namespace that has the fewest under way.
+    pub fn begin(&mut self, now: Instant) -> Option<Turn> {
+        let mut best = None;
+        for (wish, entry) in &self.entries {
+            let Some(urgency) = entry.urgency(now, self.interval) else {
+                continue;
+            };
+            for users in &entry.users {
+                let Some(load) = self.load_if_free(wish, &users.namespace, urgency) else {
+                    continue;
+                };
+                let rank = (urgency, load, entry.arrival);
+                if best.is_none_or(|(best, _, _)| rank < best) {
+                    best = Some((rank, wish, users));
+                }
+            }
+        }
+        let (_, wish, users) = best?;
+        let entry = self.entries.get(wish)?;
+        let turn = Turn {
+            wish: wish.clone(),
+            namespace: users.namespace.clone(),
+            is_only_mentioned: entry.is_only_mentioned(),
+        };
+        self.running.push(turn.clone());
+        Some(turn)
+    }
+
+    /// How many copies the namespace has under way, if it may begin this one.
+    fn load_if_free(&self, wish: &Wish, namespace: &str, urgency: Urgency) -> Option<usize> {
+        let reserved = match urgency {
+            Urgency::Routine => RESERVED_COPIES,
+            Urgency::Stuck | Urgency::New => 0,
+        };
+        if self.running.len() + reserved >= MAX_COPIES {
+            return None;
+        }
+        let (mut of_namespace, mut from_host, mut of_both) = (0, 0, 0);
+        for turn in &self.running {
+            if *turn.wish == *wish {
+                return None;
+            }
+            let is_ours = turn.namespace == namespace;
+            let is_same_host = turn.wish.host() == wish.host();
+            of_namespace += usize::from(is_ours);
+            from_host += usize::from(is_same_host);
+            of_both += usize::from(is_ours && is_same_host);
+        }
+        let is_free = of_namespace + reserved < MAX_COPIES_OF_NAMESPACE
+            && from_host + reserved < MAX_COPIES_FROM_HOST
+            && of_both + reserved < MAX_COPIES_OF_NAMESPACE_FROM_HOST;
+        is_free.then_some(of_namespace)
+    }
+
+    pub fn end(&mut self, wish: &Wish, failure: Option<Failure>, now: Instant) {
+        self.running.retain(|turn| *turn.wish != *wish);
+        let Some(entry) = self.entries.get_mut(wish) else {
+            return;
+        };
+        let pause = match entry.state {
+            State::Failed { pause, .. } => pause.saturating_mul(2).max(FIRST_RETRY),
+            _ => FIRST_RETRY,
+        };
+        entry.state = match failure {
+            None => State::Settled { at: now },
+            Some(failure) => State::Failed {
+                at: now,
+                pause: pause.min(self.interval),
+                failure,
+            },
+        };
+    }
+
+    pub fn end_unfound(&mut self, wish: &Wish, now: Instant) {
+        self.end(wish, None, now);
+        if let Some(entry) = self.entries.get_mut(wish) {
+            entry.state = State::Unfound { at: now };
+        }
+    }
+
+    /// New rules may have mended what was wrong.
+    pub fn retry_failures(&mut self) {
+        for entry in self.entries.values_mut() {
+            if let State::Failed { pause, .. } = &mut entry.state {
+                *pause = Duration::ZERO;
+            }
+        }
+    }
+
+    pub fn failure(&self, wish: &Wish) -> Option<&Failure> {
+        match &self.entries.get(wish)?.state {
+            State::Failed { failure, .. } => Some(failure),
+            _ => None,
+        }
+    }
+
+    /// An image that is tried or checked again keeps its last result meanwhile.
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        for (wish, entry) in &self.entries {
+            match entry.state {
+                State::Settled { .. } | State::Unfound { .. } => counts.settled += 1,
+                State::Failed { .. } => counts.failed += 1,
+                State::New if self.running.iter().any(|turn| turn.wish == *wish) => {
+                    counts.copying += 1;
+                }
+                State::New => counts.waiting += 1,
+            }
+        }
+        counts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn wish(image: &str) -> Wish {
+        Wish {
+            image: image.into(),
+            destinations: Vec::new(),
+        }
+    }
+
+    fn begin_all(queue: &mut Queue, now: Instant) -> Vec<String> {
+        std::iter::from_fn(|| queue.begin(now))
+            .map(|turn| turn.wish.image.clone())
+            .collect()
+    }
+
+    #[test]
+    fn a_namespace_gets_only_its_share_of_the_queue_and_of_the_copies() {
+        let mut queue = Queue::new(HOUR);
+        let flood = |number: usize| wish(&format!("h{}.io/{number}", number % 20));
+        let taken = (0..5000).filter_map(|number| queue.add(flood(number), "greedy", Use::Stuck));
+        assert_eq!(taken.count(), MAX_IMAGES_OF_NAMESPACE);
+        let now = Instant::now();
+        assert_eq!(begin_all(&mut queue, now).len(), MAX_COPIES_OF_NAMESPACE);
+
+        queue.add(wish("h0.io/mine"), "modest", Use::Named).unwrap();
+        assert_eq!(begin_all(&mut queue, now), ["h0.io/mine"]);
+
+        // Deleting Pods makes room in the queue, but frees no copy that is under way.
+        queue.remove(&flood(0), "greedy", Use::Stuck);
+        queue.add(flood(4999), "greedy", Use::Stuck).unwrap();
+        assert!(queue.begin(now).is_none());
+    }
+
+    #[test]
+    fn the_whole_queue_is_bounded_and_empties_again() {
+        let mut queue = Queue::new(HOUR);
+        let uses =
+            || (0..2 * MAX_IMAGES).map(|n| (wish(&format!("h.io/{n}")), (n % 50).to_string()));
+        let taken = uses().filter_map(|(wish, namespace)| queue.add(wish, &namespace, Use::Named));
+        assert_eq!(taken.count(), MAX_IMAGES);
+        assert_eq!(
+            begin_all(&mut queue, Instant::now()).len(),
+            MAX_COPIES_FROM_HOST
+        );
+        for (wish, namespace) in uses() {
+            queue.remove(&wish, &namespace, Use::Named);
+        }
+        assert!(queue.entries.is_empty() && queue.images_by_namespace.is_empty());
+    }
+
+    #[test]
+    fn stuck_pods_go_first_and_a_hung_host_leaves_room_for_another() {
+        let mut queue = Queue::new(HOUR);
+        for number in 0..20 {
+            queue.add(wish(&format!("hung.io/{number}")), "a", Use::Named);
+        }
+        queue.add(wish("other.io/a"), "a", Use::Named);
+        queue.add(wish("hung.io/19"), "a", Use::Stuck);
+        assert_eq!(
+            begin_all(&mut queue, Instant::now()),
+            ["hung.io/19", "hung.io/0", "hung.io/1", "other.io/a"]
+        );
+    }
+
+    #[test]
+    fn failures_are_retried_with_growing_pauses_and_successes_at_the_interval() {
+        let mut queue = Queue::new(HOUR);
+        let image = queue.add(wish("h.io/a"), "a", Use::Named).unwrap();
+        let mut now = Instant::now();
+        let mut seconds_until_due = |queue: &mut Queue, failure| {
+            queue.end(&image, failure, now);
+            let mut seconds = 0;
+            while queue.begin(now).is_none() {
+                now += Duration::from_secs(1);
+                seconds += 1;
+            }
+            seconds
+        };
+        let failure = || Some(Failure::invalid("no"));
+        let pauses = [failure(), failure(), failure(), None, failure()];
+        let pauses = pauses.map(|result| seconds_until_due(&mut queue, result));
+        assert_eq!(pauses, [5, 10, 20, 3600, 5]);
+        queue.add(wish("h.io/a"), "b", Use::Stuck);
+        assert_eq!(seconds_until_due(&mut queue, None), 60);
+    }
+}
