@@ -21,6 +21,8 @@ pub struct Reply {
     pub body: Vec<u8>,
     /// Sends half of the body, and then nothing.
     pub stalls: bool,
+    /// Sends half of the body, and hangs up.
+    pub breaks: bool,
 }
 
 pub fn reply(status: u16, header: &str, value: &str) -> Reply {
@@ -31,7 +33,34 @@ pub fn reply(status: u16, header: &str, value: &str) -> Reply {
     }
 }
 
+pub fn status(status: u16) -> Reply {
+    Reply {
+        status,
+        ..Reply::default()
+    }
+}
+
+pub fn ok(body: impl ToString) -> Reply {
+    Reply {
+        status: 200,
+        body: body.to_string().into(),
+        ..Reply::default()
+    }
+}
+
 impl Request {
+    /// The values of a field of the query, or of the form in the body.
+    pub fn fields(&self, name: &str) -> Vec<String> {
+        let body = String::from_utf8_lossy(&self.body);
+        let query = self
+            .target
+            .split_once('?')
+            .map_or(&*body, |(_, query)| query);
+        let url = reqwest::Url::parse(&format!("http://h/?{query}")).unwrap();
+        let pairs = url.query_pairs().filter(|(key, _)| key == name);
+        pairs.map(|(_, value)| value.into()).collect()
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers
             .iter()
@@ -65,7 +94,7 @@ impl Request {
             status: response.status().into(),
             headers,
             body: response.bytes().unwrap().into(),
-            stalls: false,
+            ..Reply::default()
         }
     }
 }
@@ -140,6 +169,7 @@ fn serve(mut stream: TcpStream, answer: impl Fn(&Request) -> Reply) -> std::io::
         headers,
         body,
         stalls,
+        breaks,
     } = answer(&request);
     let headers: String = headers
         .iter()
@@ -150,7 +180,7 @@ fn serve(mut stream: TcpStream, answer: impl Fn(&Request) -> Reply) -> std::io::
         "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n",
         body.len()
     )?;
-    stream.write_all(&body[..body.len() / if stalls { 2 } else { 1 }])?;
+    stream.write_all(&body[..body.len() / if stalls || breaks { 2 } else { 1 }])?;
     if stalls {
         reader.read(&mut [0]).map(drop)
     } else {

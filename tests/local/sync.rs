@@ -1,4 +1,14 @@
+mod archives;
+mod clouds;
+mod logins;
+mod quirks;
+mod signatures;
+mod sources;
+mod stand_in;
+mod tags;
+
 use std::fs;
+use std::process::{Child, Command};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
@@ -10,6 +20,7 @@ use crate::front::{Front, Reply, reply};
 use crate::registry::*;
 
 const BOTH: &[&str] = &["amd64", "arm64"];
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(90);
 
 /// A folder with rules and Docker's config, and the command that uses them.
 struct Job {
@@ -47,7 +58,8 @@ impl Job {
     /// `$S` is the source's host, and `$D` the folder.
     fn script(&self, script: &str) -> String {
         format!(
-            "export D={} S={}; export DOCKER_CONFIG=$D KUBECONFIG=$D/none; {script}",
+            "export D={} S={}; export DOCKER_CONFIG=$D KUBECONFIG=$D/none XDG_RUNTIME_DIR=$D \
+             XDG_CONFIG_HOME=$D/config; unset REGISTRY_AUTH_FILE; {script}",
             self.folder.path().display(),
             self.source
         )
@@ -57,8 +69,23 @@ impl Job {
         run(&self.script(&format!("{} {arguments}", self.command)))
     }
 
+    fn start(&self, arguments: &str) -> Running {
+        let command = self.command.replace("mirrorhook", BINARY);
+        let script = self.script(&format!("{command} {arguments} >/dev/null 2>&1"));
+        Running(Command::new("bash").args(["-c", &script]).spawn().unwrap())
+    }
+
     fn log_in(&self, config: Value) {
         fs::write(self.folder.path().join("config.json"), config.to_string()).unwrap();
+    }
+}
+
+/// A command that is killed when this is dropped.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
@@ -288,21 +315,14 @@ fn a_kill_in_mid_copy_leaves_no_tag_and_the_next_run_goes_on() {
     ] {
         STALLS.store(true, SeqCst);
         front.take_requests();
-        let script = job.script(&format!(
-            "{} $S/a:1 {flags}",
-            job.command.replace("mirrorhook", BINARY)
-        ));
-        let mut copying = std::process::Command::new("bash")
-            .args(["-c", &script])
-            .spawn()
-            .unwrap();
+        let copying = job.start(&format!("$S/a:1 {flags}"));
         eventually("the stalled blob", || {
             front
                 .take_requests()
                 .iter()
                 .any(|request| request.is("GET", &digest(&layer("a:arm64"))))
         });
-        copying.kill().and_then(|()| copying.wait()).unwrap();
+        drop(copying);
         let index = fs::read_to_string(job.folder.path().join("saved/index.json"));
         assert!(
             evidence.exists()
