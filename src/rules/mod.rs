@@ -17,6 +17,7 @@ mod selector;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -58,7 +59,9 @@ impl Rules {
     pub fn parse(source: &str) -> Result<Self, RulesError> {
         check_size(source.len())?;
         let source = text::normalize(source);
-        compile::compile(file::parse(&source)?, text::fingerprint(&source))
+        let is_large = source.len() >= worker::LARGE_BYTES;
+        let read = move || compile::compile(file::parse(&source)?, text::fingerprint(&source));
+        if is_large { worker::run(read) } else { read() }
     }
 
     /// Reads a saved file: the rules themselves, or manifests with a ConfigMap that holds them.
