@@ -15,4 +15,5 @@ mod healing;
 mod outages;
 mod policy;
 mod rewriting;
+mod runtimes;
 mod sync;

@@ -10,6 +10,7 @@ mod server;
 
 mod api_server;
 mod commands;
+mod export;
 mod images;
 mod import;
 mod kubectl;
