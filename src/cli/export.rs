@@ -10,7 +10,7 @@ use crate::cluster::installation::Installation;
 use crate::export::policy::{self, Selection};
 use crate::export::{Exported, Transport, containerd, cri_o, folder, k3s};
 use crate::rules::{Prefix, Rules, Selector};
-use crate::text::{printable, quoted};
+use crate::text::{fingerprint, printable, quoted};
 
 #[derive(clap::Subcommand)]
 pub enum Export {
@@ -104,11 +104,7 @@ impl Export {
 
 impl Node {
     async fn read(self, ca_file: Option<String>) -> anyhow::Result<(Rules, Transport)> {
-        let rules = self
-            .source
-            .given_or_installed(&self.cluster)
-            .await?
-            .valid()?;
+        let rules = usable(self.source.given_or_installed(&self.cluster).await?)?;
         for host in &self.plain_http {
             if !rules.registries.contains_key(host) {
                 bail!(
@@ -122,6 +118,16 @@ impl Node {
         };
         Ok((rules, transport))
     }
+}
+
+/// A failed `generate >rules.yaml` leaves an empty file, which must not take the mirrors from a node.
+fn usable(read: Read) -> anyhow::Result<Rules> {
+    let name = read.name.clone();
+    let rules = read.valid()?;
+    if rules.hash == fingerprint("") {
+        bail!("{name} is empty; write {{}} to export the built-in rule");
+    }
+    Ok(rules)
 }
 
 fn deliver<T>(
@@ -155,7 +161,7 @@ fn report(changes: &folder::Changes) -> anyhow::Result<()> {
 impl Policy {
     async fn run(self) -> anyhow::Result<Verdict> {
         let (rules, mut selection) = match self.source.given()? {
-            Some(read) => (read.valid()?, Selection::default()),
+            Some(read) => (usable(read)?, Selection::default()),
             None => self.installed().await?,
         };
         let mut flags = Vec::new();
@@ -191,7 +197,7 @@ impl Policy {
     }
 
     async fn installed(&self) -> anyhow::Result<(Rules, Selection)> {
-        let read: Read = self.source.given_or_installed(&self.cluster).await?;
+        let read = self.source.given_or_installed(&self.cluster).await?;
         let installation = Installation::find(&self.cluster.connect().await?).await?;
         // A guess could make the policy wider than the webhook.
         if !matches!(installation.deployment, Ok(Some(_))) {
@@ -208,7 +214,7 @@ impl Policy {
             namespaces: installed("--namespace-selector")?,
             pods: installed("--pod-selector")?,
         };
-        Ok((read.valid()?, selection))
+        Ok((usable(read)?, selection))
     }
 }
 

@@ -20,7 +20,19 @@ pub fn export(rules: &Rules, transport: &Transport) -> Exported<Files> {
         let text = hosts_toml(&Source::all(host, rewrite), transport);
         files.insert(host.to_owned(), header(rules, "containerd") + &text);
     }
-    plan.finish(files)
+    let has_ipv6_table = files.values().any(|text| {
+        let mut tables = text.lines().filter(|line| line.starts_with("[host."));
+        tables.any(|table| table.contains("://["))
+    });
+    let mut exported = plan.finish(files);
+    if has_ipv6_table {
+        exported.notes.push(
+            "warning: containerd 1 ignores a file that lists an IPv6 address before another source; \
+             give that host a name, or use containerd 2"
+                .into(),
+        );
+    }
+    exported
 }
 
 /// containerd tries each `host`, and then `server`, which would default to the upstream.

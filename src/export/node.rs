@@ -34,6 +34,8 @@ pub struct Plan<'r> {
     /// By canonical name.
     pub routes: BTreeMap<&'r str, Route<'r>>,
     rules: &'r Rules,
+    /// The `from` that each name stands for, as its writer knows it.
+    froms: BTreeMap<&'r str, &'r str>,
     /// Why each name's rule does not carry over.
     left_out: BTreeMap<&'r str, String>,
 }
@@ -44,9 +46,11 @@ impl<'r> Plan<'r> {
         let mut plan = Self {
             routes: BTreeMap::new(),
             rules,
+            froms: BTreeMap::new(),
             left_out: BTreeMap::new(),
         };
         for entry in rules.entries() {
+            plan.froms.insert(&entry.name, &entry.from);
             if let (Some(rewrite), None) = (entry.rule.rewrite(), general_obstacle(entry)) {
                 plan.routes.insert(&entry.name, Route::Mirrors(rewrite));
             }
@@ -107,7 +111,8 @@ impl<'r> Plan<'r> {
             let why = if captor == name {
                 "it would also apply in the namespaces that another rule has".to_owned()
             } else {
-                format!("it would capture the images of {name}, which go another way")
+                let from = self.froms.get(name).copied().unwrap_or(name);
+                format!("it would capture the images of {from}, which go another way")
             };
             self.left_out.insert(captor, why);
         }

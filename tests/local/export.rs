@@ -127,7 +127,7 @@ fn sources_keep_their_order_and_text_stays_text() {
         &format!("containerd --dir {path} --plain-http b.test --ca-file '{ca}'"),
         rules,
     )
-    .ok();
+    .fails(0, "an IPv6 address");
     let text = sh(&format!("cat {path}/docker.io/hosts.toml"));
     let capabilities = json!(["pull", "resolve"]);
     assert_eq!(
@@ -187,6 +187,7 @@ fn a_folder_loses_nothing_that_someone_else_wrote() {
 
     in_folder(r"echo 'skip_verify = true' >>c.test/hosts.toml; sed -i 's/$/\r/' a.test/hosts.toml");
     write("a.test, c.test", "").fails(2, "edited since");
+    export(&format!("containerd --dir {path}"), "").fails(2, "to export the built-in rule");
     assert!(write("a.test", "").ok().contains("removed"));
     assert_eq!(
         in_folder("ls */*"),
