@@ -11,7 +11,7 @@ use crate::manifest::tree::Node;
 use crate::text::quoted;
 
 /// No image is longer, so a longer value is not copied or parsed.
-const MAX_LENGTH: usize = 1024;
+pub const MAX_LENGTH: usize = 1024;
 
 /// An entry of a map, a variable, a flag with its value, or a word of a text.
 #[derive(Clone, Copy)]
@@ -31,6 +31,8 @@ pub struct Scope<'d> {
     pub role: Role,
     /// Istio's `hub`, which goes before each name that has no slash.
     pub hub: Option<&'d str>,
+    /// The registry of each repository that names none.
+    pub registry: Option<&'d str>,
     pub tag: ImpliedTag<'d>,
 }
 
@@ -85,44 +87,41 @@ impl<'d> Search<'d, '_> {
         }
     }
 
+    /// Whether a repository is an image's whole name, and has a version.
+    fn accepts_repository(&mut self, field: Field<'d>, parts: Parts<'d>, scope: Scope<'d>) -> bool {
+        let says_image = field.key.to_ascii_lowercase().contains("image");
+        let is_of_image =
+            says_image || scope.role.speaks_of_image() || starts_with_registry(field.value);
+        if Reference::parse(field.value).is_ok_and(|written| !written.version.is_empty()) {
+            return is_of_image;
+        }
+        let has_name_beside = parts
+            .image
+            .is_some_and(|image| Reference::parse(image.value).is_ok());
+        if has_name_beside && !parts.repository_is_whole_name() {
+            return false;
+        }
+        if parts.suffix().is_some() {
+            // With no more than a `version`, it may as well be a chart's, or a program's.
+            return is_of_image || parts.registry.is_some() || parts.tag.is_some();
+        }
+        let has_path = field.value.contains('/') || parts.registry.is_some();
+        if scope.role == Role::Image || (says_image && has_path) {
+            self.note_unknown_tag(field);
+        }
+        false
+    }
+
     fn judge_name(&mut self, field: Field<'d>, parts: Parts<'d>, scope: Scope<'d>) {
         let Ok(written) = Reference::parse(field.value) else {
             return;
         };
         let is_whole = !written.version.is_empty();
-        let mut role = field.role;
-        if role == Role::Repository {
-            let is_near_image =
-                scope.role.speaks_of_image() || field.key.to_ascii_lowercase().contains("image");
-            if !is_whole
-                && parts
-                    .image
-                    .is_some_and(|image| Reference::parse(image.value).is_ok())
-            {
-                // The name beside it is the image, or the end of it.
-                if !parts.repository_is_whole_name() {
-                    return;
-                }
-            }
-            // A `repository` and a `version` may as well be a chart's, or a program's.
-            let is_of_image = is_near_image
-                || starts_with_registry(field.value)
-                || parts.registry.is_some()
-                || (parts.tag.is_some() && !is_whole);
-            if !is_of_image {
-                return;
-            }
-            role = Role::Images;
-            if !is_whole && parts.suffix().is_none() {
-                if scope.role == Role::Image {
-                    self.note_unknown_tag(field);
-                }
-                return;
-            }
-        } else if parts.repository_is_whole_name() {
-            return;
-        }
-
+        let role = match field.role {
+            Role::Repository if self.accepts_repository(field, parts, scope) => Role::Images,
+            Role::Image | Role::Images if !parts.repository_is_whole_name() => field.role,
+            _ => return,
+        };
         let name = parts.name(field, scope);
         let suffix = match (parts.suffix(), scope.tag) {
             _ if is_whole => String::new(),
@@ -200,6 +199,13 @@ impl<'d> Parts<'d> {
                 name.text = joined;
                 name.head = Some(Field { value, ..prefix });
             }
+        }
+        if let Some(registry) = scope.registry
+            && (field.role == Role::Repository || scope.role == Role::Image)
+            && !has_host(&name)
+        {
+            name.text = format!("{}/{}", registry.trim_end_matches('/'), name.text);
+            name.head = None;
         }
         if let Some(hub) = scope.hub
             && !name.text.contains('/')

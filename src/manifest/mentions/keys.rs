@@ -30,20 +30,10 @@ const FILLERS: &[&str] = &[
     "docker",
     "new",
 ];
-const MACHINES: &[&str] = &[
-    "backing",
-    "background",
-    "boot",
-    "disk",
-    "kernel",
-    "logo",
-    "machine",
-    "node",
-    "os",
-    "root",
-    "server",
-    "vm",
-];
+/// A lone word is more likely the name of such an image than one on Docker Hub.
+#[rustfmt::skip]
+const MACHINES: &[&str] = &["backing", "background", "boot", "disk", "kernel", "logo", "machine", "os", "root", "vm"];
+const ADDRESS: &[&str] = &["url", "host", "server"];
 #[rustfmt::skip]
 const NO_IMAGE: &[&str] = &[
     "addr", "address", "auth", "chart", "credentials", "dir", "domain", "endpoint", "filter", "host", "login", "mirror",
@@ -75,7 +65,7 @@ impl Role {
             Self::Image
         } else if ends_with(last, "images") || (follows_image && is_last(&["list"])) {
             Self::Images
-        } else if is_last(&["registry", "hub"]) {
+        } else if is_last(&["registry", "hub"]) || is_registry_address(&words) {
             Self::Registry
         } else if is_last(&["repository", "repo"]) {
             Self::Repository
@@ -105,9 +95,17 @@ impl Role {
 /// What the keys that hold the parts of one image share: `proxy` for `proxyImage` and `PROXY_IMAGE_TAG`.
 pub fn stem(key: &str) -> String {
     let mut words = words(key);
+    if is_registry_address(&words) {
+        words.pop();
+    }
     words.pop();
     words.retain(|word| !is_one_of(word, FILLERS));
     words.concat().to_ascii_lowercase()
+}
+
+/// `DATABASE_REPO_URL`
+fn is_registry_address(words: &[&str]) -> bool {
+    matches!(words, [.., what, last] if is_one_of(last, ADDRESS) && is_one_of(what, &["registry", "repo", "repository"]))
 }
 
 /// Whether this key, in a map that describes an image, holds the image's name.

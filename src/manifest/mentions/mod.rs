@@ -5,6 +5,7 @@ pub(super) mod keys;
 pub(super) mod shape;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod walk;
 pub(super) mod words;
 
@@ -142,6 +143,7 @@ pub(super) fn in_object<'d>(object: &Object<'d>, notes: &mut Notes) -> Vec<Found
                 search.walk(list, Scope::under(key));
             }
         }
+        search.expand_variables(container);
     }
     search.found
 }

@@ -119,7 +119,10 @@ fn is_something_else(reference: &Reference<'_>) -> bool {
     );
     // `10.0.0.0/8` and `redis:6379/0`
     let is_number = !path.contains(|c: char| c.is_ascii_lowercase());
-    is_file || is_taint || is_number
+    let is_chart = path
+        .split('/')
+        .any(|part| matches!(part, "charts" | "helm-charts"));
+    is_file || is_taint || is_number || is_chart
 }
 
 /// `busybox`, but not `true`, `30s`, or a machine's image such as `ubuntu-2204` or `ami-0abc`.

@@ -104,6 +104,16 @@ fn variables_name_images() {
 }
 
 #[test]
+fn variables_in_a_name_are_filled_in() {
+    let container = "env: [{name: FROM, value: quay.io/a}, {name: A_IMAGE, value: '$(FROM)/b:1'}, \
+        {name: B_IMAGE, value: '$(UNSET)/b:1'}], args: ['--image=$(FROM)/c', --sidecar, '$(FROM)/d:2']";
+    assert_eq!(
+        in_container(container),
+        "quay.io/a/b:1 quay.io/a/c quay.io/a/d:2"
+    );
+}
+
+#[test]
 fn look_alikes_are_no_images() {
     for (name, value) in [
         ("CACHE", "redis:6379"),
@@ -196,6 +206,15 @@ fn split_names_are_put_together() {
             "acme/runner:1",
         ),
         ("{repository: acme/source, version: 1.2.3}", ""),
+        ("{repository: ghcr.io/acme/charts, version: 1.2.3}", ""),
+        (
+            "{DB_IMAGE: db, DB_REPO_URL: quay.io/a, DB_VERSION: '8'}",
+            "quay.io/a/db:8",
+        ),
+        (
+            "{global: {imageRegistry: quay.io}, web: {image: {repository: a/web, tag: v1}}}",
+            "quay.io/a/web:v1",
+        ),
         ("{repository: github.com/acme/source, tag: v1}", ""),
         ("{version: '8', sidecar: {image: busybox}}", "busybox"),
     ] {

@@ -2,6 +2,7 @@
 
 use super::fields::{Field, ImpliedTag, Scope};
 use super::keys::{Role, is_name};
+use super::shape::starts_with_registry;
 use super::words::{is_flag, is_separator, words};
 use super::{Found, Search, is_never_read};
 use crate::manifest::object::Object;
@@ -27,6 +28,7 @@ impl<'d> Scope<'d> {
             key,
             role: Role::of(key),
             hub: None,
+            registry: None,
             tag: ImpliedTag::Latest,
         }
     }
@@ -36,6 +38,24 @@ impl<'d> Scope<'d> {
         match Role::of(key) {
             Role::Other if matches!(self.role, Role::Image | Role::Images) => Role::NearImage,
             role => role,
+        }
+    }
+
+    /// Takes what a map says of all the images below it.
+    fn take_defaults(&mut self, map: Node<'d>) {
+        let text = |key| {
+            map.text_at(&[key])
+                .filter(|text| (1..256).contains(&text.len()))
+        };
+        if let Some(hub) = text("hub")
+            && let Some(tag) = text("tag")
+        {
+            self.hub = Some(hub);
+            self.tag = ImpliedTag::Given(tag);
+        }
+        let registry = text("registry").or_else(|| text("imageRegistry"));
+        if let Some(registry) = registry.filter(|registry| starts_with_registry(registry)) {
+            self.registry = Some(registry);
         }
     }
 
@@ -64,14 +84,11 @@ impl<'d> Search<'d, '_> {
         if is_never_read(object.kind, object.group) {
             return;
         }
-        for defaults in [map.get("global"), Some(map)].into_iter().flatten() {
-            if let (Some(hub), Some(tag)) = (defaults.text_at(&["hub"]), defaults.text_at(&["tag"]))
-                && (1..256).contains(&hub.len())
-            {
-                scope.hub = Some(hub);
-                scope.tag = ImpliedTag::Given(tag);
-            }
+        if let Some(global) = map.get("global") {
+            scope.take_defaults(global);
+            scope.take_defaults(global.get("image").unwrap_or(global));
         }
+        scope.take_defaults(map);
         let has_other_name = || {
             let is_label = scope.role != Role::Image && map.get("repository").is_some();
             is_label || map.get("image").is_some() || map.get("newName").is_some()
