@@ -73,6 +73,8 @@ const LISTS: &[&str] = &[
     "copied  nginx:1.27 -> m.test/nginx:1.27\npresent redis:7 -> m.test/redis:7\n1 copied, 1 present\n",
     "image\nnginx:1.27\nredis:7\n",
     "owner,image\n\"web, shop\",nginx:1.27\n,\ncache,redis:7\n",
+    "#,note,image\n1,\"two\nlines\",nginx:1.27\n# old,,busybox\n2,see #12,redis:7\n",
+    "// for the edge site\n[\"nginx:1.27\", \"redis:7\"]\n",
     "Our images;;\nOwner;Image name;Tag\nweb;nginx;1.27\ncache;redis;7\n",
     "registry\trepository\ttag\ndocker.io\tlibrary/nginx\t1.27\n\tredis\t7\n",
     "REPOSITORY   TAG      IMAGE ID       CREATED\nnginx        1.27     0123456789ab   2 days ago\n\
@@ -112,6 +114,7 @@ fn every_form_of_list_gives_the_same_images_however_it_was_saved() {
 #[test]
 fn a_file_that_is_not_understood_is_an_error() {
     for (file, cause) in [
+        ("see docs/install\n", "neither a manifest nor a list"),
         ("404: Not Found", "line 1: this has no `kind`"),
         (
             "replicas: 2\nverbs:\n  - get\n",

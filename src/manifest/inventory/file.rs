@@ -41,6 +41,9 @@ impl Inventory<'_> {
             has_understood: false,
             unknown_line: None,
         };
+        if text.trim().is_empty() {
+            reader.notes.add("this is empty".into());
+        }
         if !lists::is_structured(&text) {
             let listed = lists::read(&text, &mut reader.notes)?;
             reader.add_listed(listed);

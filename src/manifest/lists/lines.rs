@@ -2,9 +2,11 @@
 
 use anyhow::bail;
 
-use super::{Line, Listed, is_clearly_image, may_be_image, unwrapped};
+use super::{Line, Listed, is_clearly_image, lines, may_be_image, unwrapped};
+use crate::image::Reference;
 use crate::manifest::Notes;
-use crate::manifest::mentions::shape::is_platform;
+use crate::manifest::mentions::keys::Role;
+use crate::manifest::mentions::shape::{is_image, is_platform};
 use crate::text::quoted;
 
 /// A line that starts with one of these is a command or a report, whose other plain words are no images.
@@ -19,8 +21,8 @@ struct Row<'t> {
     words: Vec<&'t str>,
 }
 
-pub fn read(lines: &[Line<'_>], notes: &mut Notes) -> anyhow::Result<Vec<Listed>> {
-    let rows: Vec<Row<'_>> = lines.iter().map(|line| Row::new(*line)).collect();
+pub fn read(text: &str, notes: &mut Notes) -> anyhow::Result<Vec<Listed>> {
+    let rows: Vec<Row<'_>> = lines(text).map(Row::new).collect();
     let has_columns = has_columns(&rows);
     let mut listed = Vec::new();
     let mut unclear = Vec::new();
@@ -115,6 +117,15 @@ impl<'t> Row<'t> {
                 _ => clear,
             };
         }
+        // Among other words, `and/or` and `docs/install.md` are no images.
+        let has_tag_or_host = |word: &&str| word.contains(':') || is_image(word, Role::Other);
+        if !other.is_empty()
+            && self.words.len() > 1
+            && !has_columns
+            && !clear.iter().any(has_tag_or_host)
+        {
+            return Vec::new();
+        }
         let are_mostly_clear = !has_columns && clear.len() * 2 >= other.len();
         if are_all_valid && (self.words.len() == 1 || are_mostly_clear) {
             return self.words.clone();
@@ -134,7 +145,7 @@ impl<'t> Row<'t> {
     fn complaint(&self) -> String {
         match self.words[..] {
             _ if self.line.text.trim_start().starts_with('<') => "it looks like a web page".into(),
-            [word] => match crate::image::Reference::parse(word) {
+            [word] => match Reference::parse(word) {
                 Err(why) => why.to_string(),
                 Ok(_) => "this is a number or a digest".into(),
             },

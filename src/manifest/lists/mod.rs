@@ -44,16 +44,19 @@ struct Line<'t> {
 fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
     text.lines().zip(1..).filter_map(|(whole, number)| {
         let (text, comment) = whole.split_once('#').unwrap_or((whole, ""));
-        let is_filler = text
-            .chars()
-            .all(|c| c.is_whitespace() || "-=+|:,;\"\u{feff}".contains(c));
         let text = text.trim_end();
-        (!is_filler).then_some(Line {
+        (!is_filler(text)).then_some(Line {
             number,
             text,
             comment,
         })
     })
+}
+
+/// Whether a text is blank, a rule, or a table's empty row.
+fn is_filler(text: &str) -> bool {
+    text.chars()
+        .all(|c| c.is_whitespace() || "-=+|:,;\"\u{feff}".contains(c))
 }
 
 /// Ends every line with a line feed, and leaves out a Markdown fence around the whole. The lines keep their numbers.
@@ -70,6 +73,10 @@ pub fn tidy(source: &str) -> anyhow::Result<Cow<'_, str>> {
         .any(|rest| !rest.starts_with('\n'))
     {
         text = crate::text::normalize(source).into();
+    }
+    if text.starts_with("//") {
+        // Editors allow such comments in JSON.
+        text = text.replacen("//", "#", 1).replace("\n//", "\n#").into();
     }
     if text.trim_start().starts_with("```") {
         let fences = text.lines().filter(|line| line.starts_with("```")).count();
@@ -122,10 +129,9 @@ pub fn read(text: &str, notes: &mut Notes) -> anyhow::Result<Vec<Listed>> {
     if grep::is_output(&text) {
         return grep::read(&text, notes);
     }
-    let lines: Vec<Line<'_>> = lines(&text).collect();
-    match table::read(&lines, notes) {
+    match table::read(&text, notes) {
         Some(listed) => Ok(listed),
-        None => lines::read(&lines, notes),
+        None => lines::read(&text, notes),
     }
 }
 

@@ -1,13 +1,13 @@
 //! A table with a header: CSV, or columns as kubectl, docker, crictl and hauler print them.
 
-use super::{Line, Listed, is_clearly_image, may_be_image, unwrapped};
+use super::{Listed, is_clearly_image, is_filler, may_be_image, unwrapped};
+use crate::image::Reference;
 use crate::manifest::Notes;
 use crate::manifest::mentions::keys::Role;
 
 /// How far down the header may be, under titles.
 const HEADER_LINES: usize = 10;
 
-#[derive(Clone)]
 enum Layout {
     Delimited(u8),
     /// Columns that start at these characters.
@@ -27,46 +27,119 @@ struct Columns {
     artifact_type: Option<usize>,
 }
 
+struct Header<'t> {
+    text: &'t str,
+    line: usize,
+    layout: Layout,
+    columns: Columns,
+}
+
+struct Row {
+    line: usize,
+    cells: Vec<String>,
+}
+
 /// `None` if no line is a header that names a column of images.
-pub fn read(lines: &[Line<'_>], notes: &mut Notes) -> Option<Vec<Listed>> {
-    let before_images = lines.iter().take(HEADER_LINES).take_while(|line| {
-        let mut words = line.text.split([' ', '\t', ',', ';', '|']);
-        line.text.contains("IMAGE") || !words.any(|word| is_clearly_image(unwrapped(word)))
-    });
-    let mut headers: Vec<_> = before_images.enumerate().collect();
-    // A title may speak of images too, so the last likely line is the header.
-    headers.reverse();
-    let (index, layout, columns) = headers.into_iter().find_map(|(index, line)| {
-        let layout = Layout::of(line.text, lines.get(index + 1))?;
-        let columns = Columns::of(&layout.cells(line.text))?;
-        Some((index, layout, columns))
-    })?;
-    let header = lines.get(index)?.text;
+pub fn read(text: &str, notes: &mut Notes) -> Option<Vec<Listed>> {
+    let header = Header::find(text)?;
+    let rows = header.rows(text);
     let mut listed = Vec::new();
-    for line in lines
-        .iter()
-        .skip(index + 1)
-        .filter(|line| line.text != header)
-    {
-        let cells = layout.cells(line.text);
-        if columns
+    for Row { line, cells } in &rows {
+        let artifact_type = header
+            .columns
             .artifact_type
-            .and_then(|column| cells.get(column))
-            .is_some_and(|kind| is_other_artifact(kind))
-        {
+            .and_then(|column| cells.get(column));
+        if artifact_type.is_some_and(|kind| is_other_artifact(kind)) {
             continue;
         }
-        let images = columns.images(&cells);
+        let images = header.columns.images(cells);
         if images.is_empty() {
-            notes.add(format!(
-                "line {} names no image, and is passed over",
-                line.number
-            ));
+            notes.add(format!("line {line} names no image, and is passed over"));
         }
-        listed.extend(images.iter().map(|image| Listed::new(image, line.number)));
+        listed.extend(images.iter().map(|image| Listed::new(image, *line)));
     }
-    let has_rows = index + 1 < lines.len();
-    (!has_rows || listed.iter().any(|entry| may_be_image(&entry.image))).then_some(listed)
+    (rows.is_empty() || listed.iter().any(|entry| may_be_image(&entry.image))).then_some(listed)
+}
+
+impl<'t> Header<'t> {
+    fn find(text: &'t str) -> Option<Self> {
+        let lines = text
+            .lines()
+            .zip(1..)
+            .filter(|(line, _)| !is_filler(line) && !is_comment(line));
+        let lines: Vec<(&str, usize)> = lines.take(HEADER_LINES + 1).collect();
+        let mut header = None;
+        for (index, &(text, line)) in lines.iter().enumerate() {
+            let mut words = text.split([' ', '\t', ',', ';', '|']);
+            if !text.contains("IMAGE") && words.any(|word| is_clearly_image(unwrapped(word))) {
+                break;
+            }
+            // A title may speak of images too, so the last likely line is the header.
+            if let Some(layout) = Layout::of(text, lines.get(index + 1).map(|(next, _)| *next))
+                && let Some(columns) = Columns::of(&layout.cells(text))
+            {
+                header = Some(Self {
+                    text,
+                    line,
+                    layout,
+                    columns,
+                });
+            }
+        }
+        header
+    }
+
+    fn rows(&self, text: &str) -> Vec<Row> {
+        // Blanked, not dropped, so that the lines keep their numbers.
+        let is_row = |line: &str| !is_comment(line) && line != self.text;
+        let body = text
+            .lines()
+            .skip(self.line)
+            .map(|line| if is_row(line) { line } else { "" });
+        let mut rows = Vec::new();
+        if let Layout::Delimited(delimiter) = self.layout {
+            // A quoted cell may run over several lines.
+            let body = body.map(|line| format!("{line} \n")).collect::<String>();
+            for record in csv_reader(&body, delimiter).records().flatten() {
+                let line = self.line
+                    + record
+                        .position()
+                        .map_or(0, |position| position.line() as usize);
+                rows.push(Row {
+                    line,
+                    cells: cells_of(&record),
+                });
+            }
+        } else {
+            for (text, line) in body.zip(self.line + 1..) {
+                rows.push(Row {
+                    line,
+                    cells: self.layout.cells(text),
+                });
+            }
+        }
+        rows.retain(|row| !row.cells.iter().all(|cell| is_filler(cell)));
+        rows
+    }
+}
+
+/// A first column may be called `#`, and hold `#12`.
+fn is_comment(line: &str) -> bool {
+    let rest = line.trim_start().strip_prefix('#');
+    rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit() || ",;|\t".contains(c)))
+}
+
+fn csv_reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(delimiter);
+    builder.from_reader(text.as_bytes())
+}
+
+fn cells_of(record: &csv::StringRecord) -> Vec<String> {
+    record.iter().map(|cell| cell.trim().into()).collect()
 }
 
 fn is_other_artifact(kind: &str) -> bool {
@@ -77,7 +150,7 @@ fn is_other_artifact(kind: &str) -> bool {
 }
 
 impl Layout {
-    fn of(header: &str, next: Option<&Line<'_>>) -> Option<Self> {
+    fn of(header: &str, next: Option<&str>) -> Option<Self> {
         let count = |delimiter: &u8| header.bytes().filter(|byte| byte == delimiter).count();
         let delimiter = b",;|\t".iter().max_by_key(|delimiter| count(delimiter))?;
         if count(delimiter) > 0 {
@@ -101,7 +174,7 @@ impl Layout {
             });
             return Some(Self::Aligned(starts.collect()));
         }
-        if next.is_none_or(|line| line.text.split_whitespace().count() == words) {
+        if next.is_none_or(|line| line.split_whitespace().count() == words) {
             return Some(Self::Spaced);
         }
         // `Image name`, over a single column.
@@ -114,13 +187,8 @@ impl Layout {
         match self {
             Self::Spaced => by_spaces(),
             Self::Delimited(delimiter) => {
-                let mut reader = csv::ReaderBuilder::new()
-                    .has_headers(false)
-                    .delimiter(*delimiter)
-                    .buffer_capacity(line.len() + 1)
-                    .from_reader(line.as_bytes());
-                let record = reader.records().flatten().next().unwrap_or_default();
-                record.iter().map(|cell| cell.trim().into()).collect()
+                let record = csv_reader(line, *delimiter).records().flatten().next();
+                cells_of(&record.unwrap_or_default())
             }
             Self::Aligned(starts) => {
                 let characters: Vec<char> = line.chars().collect();
@@ -181,7 +249,7 @@ impl Columns {
 
     fn images(&self, cells: &[String]) -> Vec<String> {
         let cell = |column: Option<usize>| {
-            let cell = unwrapped(cells.get(column?)?);
+            let cell = unwrapped(cells.get(column?)?.split(" #").next()?);
             (!matches!(cell, "" | "-" | "<none>")).then_some(cell)
         };
         let names = self.images.iter().filter_map(|column| cell(Some(*column)));
@@ -198,8 +266,7 @@ impl Columns {
                 .into_iter()
                 .flatten()
             {
-                let has_host =
-                    crate::image::Reference::parse(&image).is_ok_and(|image| image.host.is_some());
+                let has_host = Reference::parse(&image).is_ok_and(|image| image.host.is_some());
                 if !has_host && may_be_image(&format!("{prefix}/{image}")) {
                     image = format!("{prefix}/{image}");
                 }
