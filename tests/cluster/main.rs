@@ -12,6 +12,7 @@ mod chart;
 mod doctor;
 mod enforce;
 mod healing;
+mod mentions;
 mod outages;
 mod policy;
 mod rewriting;
