@@ -23,7 +23,7 @@ pub fn is_output(text: &str) -> bool {
 pub fn read(text: &str, notes: &mut Notes) -> anyhow::Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for line in lines(text) {
-        let words = words(line.text);
+        let words: Vec<_> = words(line.text, |_| true).collect();
         for (index, word) in words.iter().enumerate() {
             if word.text == ":"
                 || !word

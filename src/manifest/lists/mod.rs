@@ -74,7 +74,7 @@ pub fn tidy(source: &str) -> anyhow::Result<Cow<'_, str>> {
     {
         text = crate::text::normalize(source).into();
     }
-    if text.starts_with("//") {
+    if text.trim_start().starts_with("//") {
         // Editors allow such comments in JSON.
         text = text.replacen("//", "#", 1).replace("\n//", "\n#").into();
     }

@@ -18,6 +18,7 @@ pub enum Role {
     Other,
 }
 
+const MAX_KEY_BYTES: usize = 320;
 const IMAGE: &[&str] = &["image", "img"];
 const NAME: &[&str] = &["name", "ref", "reference", "uri", "override"];
 /// These do not tell one image's keys from another's: `baseImage` goes with `version`.
@@ -115,6 +116,10 @@ pub fn is_name(key: &str) -> bool {
 
 /// Splits at punctuation and between camel-case words. An annotation's domain is left out.
 fn words(key: &str) -> Vec<&str> {
+    // One key may be asked about for each word of a long text.
+    if key.len() > MAX_KEY_BYTES {
+        return Vec::new();
+    }
     let key = key.rsplit('/').next().unwrap_or(key);
     let mut words = Vec::new();
     for run in key.split(|c: char| !c.is_ascii_alphanumeric()) {

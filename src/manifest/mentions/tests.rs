@@ -268,6 +268,7 @@ fn texts_inside_values_are_searched() {
             "#!/bin/sh\ncrane pull ghcr.io/a/b:2 out.tar\necho the image: gone\n",
             "ghcr.io/a/b:2",
         ),
+        ("sidecar: quay.io/a/b:1\nport: 80\n", "quay.io/a/b:1"),
         ("kind: Secret\nstringData:\n  image: quay.io/a/b:1\n", ""),
         ("expr: sum(memory{image!=\"\", image=\"pause\"})\n", ""),
     ] {

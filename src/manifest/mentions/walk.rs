@@ -13,6 +13,12 @@ const MAX_DEPTH: usize = 100;
 /// Documents within documents: a chart's values in an Application may hold a ConfigMap.
 const MAX_NESTING: usize = 3;
 
+/// Pieces of "image", "repository" and the like, whatever their case, and of the kind that is never read.
+#[rustfmt::skip]
+const CLUES: &[&str] = &[
+    "mage", "MAGE", "img", "Img", "IMG", "eposit", "REPO", "epo:", "epo=", "epo\"", "epo ", "Secret",
+];
+
 /// What is under these keys describes or selects, or records the past.
 #[rustfmt::skip]
 const PASSED_OVER: &[&str] = &[
@@ -150,9 +156,7 @@ impl<'d> Search<'d, '_> {
     /// Returns whether the scalar holds YAML or JSON that speaks of images.
     fn walk_inner_documents(&mut self, node: Node<'d>, scope: Scope<'d>) -> bool {
         let text = node.text().unwrap_or_default();
-        let clues = ["mage", "MAGE", "epo", "EPO", "Secret"];
-        let has_clue = scope.role.speaks_of_image() || clues.iter().any(|clue| text.contains(clue));
-        if self.nesting == MAX_NESTING || !has_clue {
+        if self.nesting == MAX_NESTING || !has_clue(text, scope) {
             return false;
         }
         let mut found = Vec::new();
@@ -191,8 +195,17 @@ fn as_variable(item: Node<'_>) -> Option<(&str, Node<'_>)> {
     value.text().map(|_| (name, value))
 }
 
+/// Whether any key in a text could matter. Most long texts have none, and then need not be parsed.
+fn has_clue(text: &str, scope: Scope<'_>) -> bool {
+    scope.role.speaks_of_image() || CLUES.iter().any(|clue| text.contains(clue))
+}
+
 fn add_words<'d>(node: Node<'d>, scope: Scope<'d>, fields: &mut Vec<Field<'d>>) {
-    for word in words(node.text().unwrap_or_default()) {
+    let text = node.text().unwrap_or_default();
+    let has_clue = has_clue(text, scope);
+    // Without a key to say so, an image has a host and a slash.
+    let is_wanted = |line: &str| has_clue || (line.contains('/') && line.contains(['.', ':']));
+    for word in words(text, is_wanted) {
         let own = word.key.map(|key| (key, Role::of(key)));
         let (key, role) = match own {
             Some((key, Role::Other)) if scope.role.speaks_of_image() => {
@@ -209,7 +222,9 @@ fn add_words<'d>(node: Node<'d>, scope: Scope<'d>, fields: &mut Vec<Field<'d>>) 
         } else {
             role
         };
-        fields.push(field(node, key, role, word.text, word.offset));
+        if word.text.contains('/') || !matches!(role, Role::Other | Role::NotImage) {
+            fields.push(field(node, key, role, word.text, word.offset));
+        }
     }
 }
 

@@ -17,32 +17,34 @@ pub fn is_separator(c: char) -> bool {
         )
 }
 
-/// Comments are left out.
-pub fn words(text: &str) -> Vec<Word<'_>> {
-    let mut words = Vec::new();
-    let mut line_start = 0;
-    for line in text.split_inclusive('\n') {
-        add_line(line, line_start, &mut words);
-        line_start += line.len();
-    }
-    words
+/// The words of the lines that `is_wanted`. Comments are left out.
+pub fn words(text: &str, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = Word<'_>> {
+    let mut end = 0;
+    text.split_inclusive('\n').flat_map(move |line| {
+        end += line.len();
+        if is_wanted(line) {
+            words_of_line(line, end - line.len())
+        } else {
+            Vec::new()
+        }
+    })
 }
 
-fn add_line<'t>(line: &'t str, line_start: usize, words: &mut Vec<Word<'t>>) {
-    let first = words.len();
+fn words_of_line(line: &str, line_start: usize) -> Vec<Word<'_>> {
+    let mut words = Vec::new();
     let mut rest = line;
     loop {
         let from_word = rest.trim_start_matches(is_separator);
         let gap = rest.get(..rest.len() - from_word.len()).unwrap_or_default();
         let length = from_word.find(is_separator).unwrap_or(from_word.len());
         let Some((whole, after)) = from_word.split_at_checked(length) else {
-            return;
+            return words;
         };
         if whole.is_empty() || whole.starts_with('#') {
-            return;
+            return words;
         }
         rest = after;
-        let key = key_after(words.get(first..).unwrap_or_default(), gap);
+        let key = key_after(&words, gap);
         // The braces of a flow map are no part of its words, but those of `${NAME}` are.
         let opened = whole.strip_prefix('{').unwrap_or(whole);
         let text = if whole.contains('{') {
