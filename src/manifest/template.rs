@@ -47,6 +47,18 @@ impl<'d> Template<'d> {
         }
     }
 
+    /// A container's image that is a map, as the `{{ .Values.image }}` of an unrendered chart is.
+    pub fn unrendered_image(&self) -> Option<Node<'d>> {
+        let containers = self
+            .lists
+            .iter()
+            .filter(|(place, _)| *place != Place::Volume);
+        let mut images = containers
+            .flat_map(|(_, items)| items)
+            .filter_map(|item| item.get("image"));
+        images.find(|image| image.is_map())
+    }
+
     pub fn image_node(&self, slot: &Slot<'_>) -> Option<Node<'d>> {
         let (_, items) = self.lists.iter().find(|(place, _)| *place == slot.place)?;
         let image = items.get(slot.index)?.get("image")?;

@@ -115,6 +115,10 @@ fn every_form_of_list_gives_the_same_images_however_it_was_saved() {
 fn a_file_that_is_not_understood_is_an_error() {
     for (file, cause) in [
         ("see docs/install\n", "neither a manifest nor a list"),
+        (
+            "kind: Pod\nspec:\n  containers:\n  - image: {{ .Values.image }}\n",
+            "helm template",
+        ),
         ("404: Not Found", "line 1: this has no `kind`"),
         (
             "replicas: 2\nverbs:\n  - get\n",

@@ -121,13 +121,20 @@ impl<'t> Row<'t> {
         let has_tag_or_host = |word: &&str| word.contains(':') || is_image(word, Role::Other);
         if !other.is_empty()
             && self.words.len() > 1
-            && !has_columns
+            && (!has_columns || !are_all_valid)
             && !clear.iter().any(has_tag_or_host)
         {
             return Vec::new();
         }
         let are_mostly_clear = !has_columns && clear.len() * 2 >= other.len();
         if are_all_valid && (self.words.len() == 1 || are_mostly_clear) {
+            if let (Some(word), 2..) = (other.first(), self.words.len()) {
+                let number = self.line.number;
+                notes.add(format!(
+                    "line {number}: {} has no slash or tag, but is taken for an image",
+                    quoted(word)
+                ));
+            }
             return self.words.clone();
         }
         if let (Some(word), false) = (other.first(), clear.is_empty()) {

@@ -1,8 +1,8 @@
 //! Finds the images among keys that stand side by side, where one name may be split over several of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::keys::{Role, stem};
+use super::keys::{Role, is_plural, stem};
 use super::shape::{is_image, starts_with_registry};
 use super::{Found, Search};
 use crate::image::Reference;
@@ -77,8 +77,19 @@ impl<'d> Search<'d, '_> {
                 by_stem.entry(stem(field.key)).or_default().take(*field);
             }
         }
+        // One sure image in a list of `images` shows that a lone word beside it is one too.
+        let sure =
+            fields().filter(|field| is_plural(field.key) && is_image(field.value, field.role));
+        let sure_lists: HashSet<&str> = sure.map(|field| field.key).collect();
         for field in fields() {
-            if is_name(field) {
+            let is_bare = !field.value.contains(['/', ':']);
+            if is_bare
+                && is_plural(field.key)
+                && sure_lists.contains(field.key)
+                && is_image(field.value, Role::Image)
+            {
+                self.add(field.value.into(), *field, Some(*field));
+            } else if is_name(field) {
                 let parts = by_stem.get(&stem(field.key)).copied().unwrap_or_default();
                 self.judge_name(*field, parts, scope);
             } else if is_image(field.value, field.role) {
@@ -135,7 +146,9 @@ impl<'d> Search<'d, '_> {
         // With a tag after it, `true` would pass for a name.
         let is_setting = matches!(field.value, "true" | "false" | "none" | "auto");
         let image = name.text + &suffix;
-        if !is_setting && is_image(&image, role) {
+        let is_of_container =
+            field.key == "image" && ["containers", "initContainers"].contains(&scope.key);
+        if is_of_container || (!is_setting && is_image(&image, role)) {
             self.add(image, field, name.head);
         }
     }

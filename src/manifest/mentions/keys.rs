@@ -109,6 +109,10 @@ fn is_registry_address(words: &[&str]) -> bool {
     matches!(words, [.., what, last] if is_one_of(last, ADDRESS) && is_one_of(what, &["registry", "repo", "repository"]))
 }
 
+pub fn is_plural(key: &str) -> bool {
+    key.len() <= MAX_KEY_BYTES && ends_with(key, "images")
+}
+
 /// Whether this key, in a map that describes an image, holds the image's name.
 pub fn is_name(key: &str) -> bool {
     is_one_of(key, NAME)

@@ -100,6 +100,11 @@ fn variables_name_images() {
         in_variable("PREPULL_IMAGES", "a/b:1, redis:7"),
         "a/b:1 redis:7"
     );
+    assert_eq!(
+        in_variable("PREPULL_IMAGES", "busybox,redis:7"),
+        "busybox redis:7"
+    );
+    assert_eq!(in_variable("PREPULL_IMAGES", "small,large"), "");
     assert_eq!(in_variable("SOURCE", "docker://acme/disk:1"), "acme/disk:1");
 }
 
@@ -216,6 +221,10 @@ fn split_names_are_put_together() {
             "quay.io/a/web:v1",
         ),
         ("{repository: github.com/acme/source, tag: v1}", ""),
+        (
+            "{template: {spec: {containers: [{image: app-2}]}}}",
+            "app-2",
+        ),
         ("{version: '8', sidecar: {image: busybox}}", "busybox"),
     ] {
         assert_eq!(in_resource(spec), expected, "{spec}");
