@@ -27,6 +27,8 @@ validateRules: true
 healer:
   # Moves containers that cannot pull. Off, mirrorhook has no rights over Pods.
   enabled: true
+  # Evicts a controller's Pod that has never started, if only a new Pod can pull: see docs/healing.md.
+  recreate: false
 
 # Registry logins in our namespace to copy into opted-in namespaces.
 copyPullSecrets: []

@@ -10,6 +10,7 @@ mod review;
 mod rules_check;
 #[cfg(test)]
 mod tests;
+mod update;
 
 pub use mutate::{Change, ChangeKind};
 pub use response::Response;

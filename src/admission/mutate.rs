@@ -1,15 +1,15 @@
 //! Works out what each image of a Pod becomes.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use super::review::PodChange;
+use super::update::{Classifier, Update, Versions};
 use super::{Outcome, patch};
-use crate::healing::Sources;
-use crate::pod::annotations::Records;
+use crate::healing::record_fits;
 use crate::pod::wire::Text;
-use crate::pod::{Mode, Place, Pod, Policy, Slot, Waiting};
-use crate::rules::{Context, Reason};
+use crate::pod::{MODE_LABEL, Mode, Place, Pod, Policy, Records, Slot};
+use crate::rules::{Context, Decision};
 use crate::text::Printable;
 
 /// The API server shows 4096 characters of warnings at most.
@@ -40,54 +40,55 @@ struct Mutation<'p, 'a, 'o> {
     given: &'p Records<'p>,
     /// As they should be afterwards.
     records: Records<'p>,
-    pull_secrets: Vec<&'a str>,
+    pull_secrets: patch::PullSecrets<'a>,
     outcome: &'o mut Outcome<'a>,
 }
 
-/// The stored Pod of an UPDATE.
-struct Stored<'p, 'a> {
-    pod: &'p Pod<Text<'a>>,
-    images: HashMap<(Place, &'p str), &'p str>,
-    waiting: HashMap<&'p str, &'p Waiting<Text<'a>>>,
-    records: &'p Records<'p>,
+/// The images that the exported policy has rewritten in this request, before we saw it.
+enum ByPolicy<'p> {
+    None,
+    AllRecorded,
+    These(HashSet<&'p str>),
+}
+
+impl<'p> ByPolicy<'p> {
+    fn read(pod: &'p Pod<Text<'_>>) -> Self {
+        let Some(mark) = pod
+            .annotations()
+            .and_then(|ours| ours.policy_mark.as_deref())
+        else {
+            return Self::None;
+        };
+        match mark.trim().split_once(' ') {
+            Some((_hash, keys)) => Self::These(keys.split(' ').collect()),
+            None => Self::AllRecorded,
+        }
+    }
+
+    fn covers(&self, slot: &Slot<'_>) -> bool {
+        match self {
+            Self::None => false,
+            Self::AllRecorded => true,
+            Self::These(keys) => keys.contains(&*slot.key()),
+        }
+    }
 }
 
 pub fn mutate<'a>(change: &PodChange<'_, 'a>, policy: Policy<'a>, outcome: &mut Outcome<'a>) {
     let given = Records::read(change.new);
-    let old_records = change.old.map(Records::read).unwrap_or_default();
-    let context = change.new.context(change.namespace, policy);
+    let stored_records = change.old.map(Records::read).unwrap_or_default();
     let mut mutation = Mutation {
         policy,
-        context,
+        context: change.new.context(change.namespace, policy),
         given: &given,
         records: Records::default(),
-        pull_secrets: Vec::new(),
+        pull_secrets: patch::PullSecrets::default(),
         outcome,
     };
-
     match change.old {
         None => mutation.create(change.new),
-        Some(pod) => {
-            let stored = Stored {
-                pod,
-                images: pod.images_by_name(),
-                waiting: pod.waiting().collect(),
-                records: &old_records,
-            };
-            for slot in change
-                .new
-                .slots()
-                .filter(|slot| (slot.place == Place::EphemeralContainer) == change.is_ephemeral)
-            {
-                match stored.images.get(&(slot.place, slot.name)) {
-                    Some(image) if !change.is_ephemeral => {
-                        mutation.update(&slot, &Slot { image, ..slot }, &stored)
-                    }
-                    None if change.is_ephemeral => mutation.rewrite(&slot, None),
-                    _ => {}
-                }
-            }
-        }
+        Some(stored) if change.is_ephemeral => mutation.add_debug_containers(change.new, stored),
+        Some(stored) => mutation.update(change.new, stored, &stored_records),
     }
 
     let Mutation {
@@ -100,7 +101,8 @@ pub fn mutate<'a>(change: &PodChange<'_, 'a>, policy: Policy<'a>, outcome: &mut 
         return report_only(outcome);
     }
     if change.old.is_none() {
-        patch::append_pull_secrets(change.new, &pull_secrets, &mut outcome.response);
+        pull_secrets.append_to(change.new, &mut outcome.response);
+        patch::remove_leftovers(change.new, &mut outcome.response);
     }
     // The API server drops annotation changes on that subresource.
     if !change.is_ephemeral {
@@ -110,41 +112,115 @@ pub fn mutate<'a>(change: &PodChange<'_, 'a>, policy: Policy<'a>, outcome: &mut 
 
 impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
     fn create(&mut self, pod: &'p Pod<Text<'a>>) {
+        let by_policy = ByPolicy::read(pod);
         let mut is_second_pass = false;
         for slot in pod
             .slots()
             .filter(|slot| slot.place != Place::EphemeralContainer)
         {
-            let recorded = self.given.original(&slot);
-            is_second_pass |= recorded.is_some();
-            self.rewrite(&slot, recorded);
+            match self.fitting_record(&slot) {
+                Some(original) if by_policy.covers(&slot) => self.decide_again(&slot, original),
+                recorded => {
+                    is_second_pass |= recorded.is_some();
+                    self.rewrite(&slot, recorded);
+                }
+            }
         }
         if is_second_pass {
             self.outcome.skips.clear();
         }
     }
 
+    fn add_debug_containers(&mut self, pod: &'p Pod<Text<'a>>, stored: &'p Pod<Text<'a>>) {
+        let existing = stored.images_by_name();
+        for slot in pod
+            .slots()
+            .filter(|slot| slot.place == Place::EphemeralContainer)
+        {
+            if !existing.contains_key(&(slot.place, slot.name)) {
+                self.rewrite(&slot, None);
+            }
+        }
+    }
+
+    fn update(
+        &mut self,
+        pod: &'p Pod<Text<'a>>,
+        stored: &'p Pod<Text<'a>>,
+        stored_records: &'p Records<'p>,
+    ) {
+        let classifier = Classifier::new(
+            pod,
+            self.given,
+            stored,
+            stored_records,
+            self.context,
+            self.policy,
+        );
+        let mut stored_images = stored.images_by_name();
+        for new in pod
+            .slots()
+            .filter(|slot| slot.place != Place::EphemeralContainer)
+        {
+            // Taking it out means that a repeated name, which the API server refuses later, costs no more work.
+            let Some(image) = stored_images.remove(&(new.place, new.name)) else {
+                continue;
+            };
+            let old = Slot { image, ..new };
+            let recorded = stored_records.original(&old);
+            let given = self.given.original(&new);
+            match classifier.classify(&Versions { old, new, recorded }) {
+                Update::Heal { target, .. } if target == old.image => {
+                    self.set_image(&new, old.image, ChangeKind::Held);
+                    self.record(&new, recorded.or(given));
+                }
+                Update::Heal { target, original } => {
+                    self.set_image(&new, &target, ChangeKind::Moved);
+                    self.record(&new, Some(original));
+                }
+                Update::Unchanged => self.record(&new, given.or(recorded)),
+                Update::Reverted => self.hold(&new, old.image),
+                Update::New => {
+                    if new.place.is_movable() {
+                        self.rewrite(&new, self.fitting_record(&new));
+                    }
+                    continue;
+                }
+            }
+            let failed = self.given.failed(&new);
+            if !failed.is_empty() {
+                self.records
+                    .failed
+                    .insert(new.key().into_owned(), failed.to_vec());
+            }
+        }
+    }
+
+    fn decide(&self, slot: &Slot<'_>, image: &str) -> Decision<'a> {
+        self.policy
+            .rules
+            .decide(image, slot.context(self.context), self.policy.health)
+    }
+
+    fn fitting_record(&self, slot: &Slot<'_>) -> Option<&'p str> {
+        let original = self.given.original(slot)?;
+        record_fits(
+            original,
+            slot.image,
+            self.policy.rules,
+            self.context.namespace,
+        )
+        .then_some(original)
+    }
+
     /// Treats an image as new. `recorded` is what an earlier pass found in its place.
     fn rewrite(&mut self, slot: &Slot<'p>, recorded: Option<&'p str>) {
-        let decide = |image| {
-            self.policy
-                .rules
-                .decide(image, slot.context(self.context), self.policy.health)
-        };
-        let decision = decide(slot.image);
         // A copy of a rewritten Pod needs the Secrets of its original's candidates too.
-        let earlier = recorded.map(decide);
-        for candidate in earlier
-            .iter()
-            .chain([&decision])
-            .flat_map(|decision| decision.candidates())
-        {
-            let secret = candidate
-                .mirror
-                .and_then(|mirror| mirror.pull_secret.as_deref());
-            self.pull_secrets
-                .extend(secret.filter(|secret| !self.pull_secrets.contains(secret)));
+        if let Some(original) = recorded {
+            self.pull_secrets.add_for(&self.decide(slot, original));
         }
+        let decision = self.decide(slot, slot.image);
+        self.pull_secrets.add_for(&decision);
         match decision.choice() {
             Ok((image, mirror)) => {
                 let from = decision.from().unwrap_or_default();
@@ -159,107 +235,82 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
                 self.record(slot, Some(slot.image));
             }
             Err(reason) => {
-                self.outcome
-                    .skips
-                    .extend(recorded.is_none().then_some(reason));
+                if recorded.is_none() {
+                    self.outcome.skips.push(reason);
+                }
                 self.record(slot, recorded);
             }
         }
     }
 
-    fn update(&mut self, new: &Slot<'p>, old: &Slot<'p>, stored: &Stored<'p, 'a>) {
-        let (recorded, given) = (stored.records.original(old), self.given.original(new));
-        let failed = self.given.failed(new);
-        let is_failing = stored
-            .waiting
-            .get(new.name)
-            .is_some_and(|waiting| waiting.fails_to_pull(old.image));
-        let is_due =
-            new.place.is_movable() && is_failing && failed.iter().any(|image| image == old.image);
-        let sources =
-            is_due.then(|| Sources::of(stored.pod, old, recorded, self.context, self.policy));
-        let is_as_asked = |sources: &&Sources<'_>| {
-            [old.image, sources.original].contains(&new.image)
-                || recorded == Some(new.image)
-                || sources.offers(new.image)
-        };
-
-        if let Some((sources, target)) = sources
-            .iter()
-            .filter(is_as_asked)
-            .find_map(|o| Some((o, o.target(failed)?)))
-        {
-            // A mirror that the user or an earlier pass has picked stands, whatever the probes say now.
-            let is_picked =
-                ![old.image, sources.original].contains(&new.image) && sources.offers(new.image);
-            let target = if is_picked { new.image } else { target };
-            self.set_image(
-                new,
-                target,
-                if target == old.image {
-                    ChangeKind::Held
-                } else {
-                    ChangeKind::Moved
-                },
-            );
-            self.record(
-                new,
-                if target == old.image {
-                    recorded.or(given)
-                } else {
-                    Some(sources.original)
-                },
-            );
-        } else if new.image == old.image {
-            self.record(new, given.or(recorded));
-        } else if recorded == Some(new.image) || self.is_candidate_of(new, old.image) {
-            self.set_image(new, old.image, ChangeKind::Held);
-            self.record(new, Some(new.image));
-        } else {
-            if new.place.is_movable() {
-                // An entry that this very update changed is our own, from the first pass.
-                self.rewrite(new, given.filter(|given| recorded != Some(given)));
+    /// The policy knows nothing of failing mirrors or newer rules. The record stays even where the image
+    /// goes back, which tells the policy's next pass that this one is decided.
+    fn decide_again(&mut self, slot: &Slot<'p>, original: &'p str) {
+        let decision = self.decide(slot, original);
+        self.pull_secrets.add_for(&decision);
+        self.record(slot, Some(original));
+        let image = match decision.choice() {
+            Ok((image, mirror)) => {
+                let from = decision.from().unwrap_or_default();
+                let kind = ChangeKind::Rewritten {
+                    from,
+                    to: &mirror.prefix.text,
+                };
+                self.note_change(
+                    &Slot {
+                        image: original,
+                        ..*slot
+                    },
+                    image,
+                    kind,
+                );
+                image
             }
-            return;
-        }
-        if !failed.is_empty() {
-            self.records
-                .failed
-                .insert(new.key().into_owned(), failed.to_vec());
+            Err(reason) => {
+                self.outcome.skips.push(reason);
+                original
+            }
+        };
+        if image != slot.image {
+            self.outcome.response.patch.replace(&slot.pointer(), image);
         }
     }
 
-    /// Covers a record that did not fit, and an original that is spelled another way.
-    fn is_candidate_of(&self, slot: &Slot<'_>, current: &str) -> bool {
-        let decision = self.policy.rules.decide(
-            slot.image,
-            Context::plain(self.context.namespace),
-            self.policy.health,
-        );
-        self.context.exemption != Some(Reason::PodSkipped)
-            && decision
-                .candidates()
-                .iter()
-                .any(|candidate| candidate.image == current)
+    /// Changing a running container's image would restart it.
+    fn hold(&mut self, slot: &Slot<'p>, current: &str) {
+        self.set_image(slot, current, ChangeKind::Held);
+        self.record(slot, Some(slot.image));
+        if slot.place.is_movable() && self.outcome.response.warnings.is_empty() {
+            self.outcome.response.warnings.push(format!(
+                "mirrorhook kept {} on {}; to use the original, label the Pod {MODE_LABEL}=skip and set the image again",
+                Printable(slot.name, 40),
+                Printable(current, 100),
+            ));
+        }
     }
 
     fn record(&mut self, slot: &Slot<'p>, original: Option<&'p str>) {
-        self.records
-            .originals
-            .extend(original.map(|original| (slot.key(), Cow::Borrowed(original))));
+        if let Some(original) = original {
+            self.records
+                .originals
+                .insert(slot.key(), Cow::Borrowed(original));
+        }
     }
 
     fn set_image(&mut self, slot: &Slot<'_>, image: &str, kind: ChangeKind<'a>) {
         if image != slot.image {
             self.outcome.response.patch.replace(&slot.pointer(), image);
-            let container = slot.key().into_owned();
-            self.outcome.changes.push(Change {
-                container,
-                before: slot.image.into(),
-                after: image.into(),
-                kind,
-            });
+            self.note_change(slot, image, kind);
         }
+    }
+
+    fn note_change(&mut self, slot: &Slot<'_>, image: &str, kind: ChangeKind<'a>) {
+        self.outcome.changes.push(Change {
+            container: slot.key().into_owned(),
+            before: slot.image.into(),
+            after: image.into(),
+            kind,
+        });
     }
 }
 
@@ -268,22 +319,17 @@ fn report_only(outcome: &mut Outcome<'_>) {
     outcome
         .changes
         .retain(|change| matches!(change.kind, ChangeKind::Rewritten { .. }));
-    let warnings = outcome
-        .changes
-        .iter()
-        .take(MAX_AUDIT_WARNINGS)
-        .map(|change| {
-            format!(
-                "mirrorhook would rewrite {} to {}",
-                Printable(&change.before, 120),
-                Printable(&change.after, 170)
-            )
-        });
-    outcome.response.warnings.extend(warnings);
-    if let Some(more @ 1..) = outcome.changes.len().checked_sub(MAX_AUDIT_WARNINGS) {
-        outcome
-            .response
-            .warnings
-            .push(format!("mirrorhook would rewrite {more} more"));
+    let warnings = &mut outcome.response.warnings;
+    warnings.clear();
+    for change in outcome.changes.iter().take(MAX_AUDIT_WARNINGS) {
+        warnings.push(format!(
+            "mirrorhook would rewrite {} to {}",
+            Printable(&change.before, 120),
+            Printable(&change.after, 170)
+        ));
+    }
+    if outcome.changes.len() > MAX_AUDIT_WARNINGS {
+        let more = outcome.changes.len() - MAX_AUDIT_WARNINGS;
+        warnings.push(format!("mirrorhook would rewrite {more} more"));
     }
 }

@@ -1,25 +1,74 @@
 //! The patch operations beside images, each shaped so that it cannot fail on the Pod at hand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::json;
 
 use super::Response;
-use crate::pod::annotations::{Annotations, FAILED_IMAGES, MAX_BYTES, ORIGINAL_IMAGES, Records};
-use crate::pod::{Pod, Str};
+use crate::pod::annotations::{MAX_BYTES, MOVE_REQUEST, NUDGE, ORIGINAL_IMAGES, POLICY_MARK};
+use crate::pod::{Annotations, FAILED_IMAGES, Pod, Records, Str};
+use crate::rules::Decision;
 
-pub fn append_pull_secrets<S: Str>(pod: &Pod<S>, needed: &[&str], response: &mut Response<'_>) {
-    let lacking = needed
-        .iter()
-        .filter(|needed| !pod.pull_secrets().any(|name| name == **needed));
-    let entries: Vec<serde_json::Value> = lacking.map(|name| json!({"name": name})).collect();
-    if pod.pull_secrets().next().is_some() {
-        entries
+/// The pull Secrets that a new Pod's candidates need, since none can be added later.
+#[derive(Default)]
+pub struct PullSecrets<'r> {
+    in_order: Vec<&'r str>,
+    lacking: BTreeSet<&'r str>,
+}
+
+impl<'r> PullSecrets<'r> {
+    pub fn add_for(&mut self, decision: &Decision<'r>) {
+        for mirror in decision
+            .candidates()
             .iter()
-            .for_each(|entry| response.patch.add("/spec/imagePullSecrets/-", entry));
-    } else if !entries.is_empty() {
-        response.patch.add("/spec/imagePullSecrets", &entries);
+            .filter_map(|candidate| candidate.mirror)
+        {
+            if let Some(secret) = &mirror.pull_secret
+                && self.lacking.insert(secret)
+            {
+                self.in_order.push(secret);
+            }
+        }
+    }
+
+    pub fn append_to<S: Str>(mut self, pod: &Pod<S>, response: &mut Response<'_>) {
+        for present in pod.pull_secrets() {
+            self.lacking.remove(present);
+        }
+        self.in_order.retain(|name| self.lacking.contains(name));
+        let entries: Vec<_> = self
+            .in_order
+            .iter()
+            .map(|name| json!({"name": name}))
+            .collect();
+        if pod.pull_secrets().next().is_some() {
+            for entry in &entries {
+                response.patch.add("/spec/imagePullSecrets/-", entry);
+            }
+        } else if !entries.is_empty() {
+            response.patch.add("/spec/imagePullSecrets", &entries);
+        }
+    }
+}
+
+fn pointer_to(annotation: &str) -> String {
+    ["/metadata/annotations/", &annotation.replace('/', "~1")].concat()
+}
+
+/// The policy's mark has done its job, and a copied Pod's healing was another Pod's.
+pub fn remove_leftovers<S: Str>(pod: &Pod<S>, response: &mut Response<'_>) {
+    let Some(ours) = pod.annotations() else {
+        return;
+    };
+    for (key, value) in [
+        (POLICY_MARK, &ours.policy_mark),
+        (MOVE_REQUEST, &ours.move_request),
+        (NUDGE, &ours.nudge),
+    ] {
+        if value.is_some() {
+            response.patch.remove(&pointer_to(key));
+        }
     }
 }
 
@@ -32,10 +81,8 @@ pub fn write_records<S: Str>(
 ) {
     let none = Annotations::default();
     let present = pod.annotations().unwrap_or(&none);
-    let (had_originals, had_failed) = (
-        present.original_images.as_deref(),
-        present.failed_images.as_deref(),
-    );
+    let had_originals = present.original_images.as_deref();
+    let had_failed = present.failed_images.as_deref();
     let failed = text_of(&wanted.failed, &given.failed, had_failed);
     let mut originals = text_of(&wanted.originals, &given.originals, had_originals);
 
@@ -44,7 +91,8 @@ pub fn write_records<S: Str>(
     };
     let total =
         present.other_bytes + size(FAILED_IMAGES, &failed) + size(ORIGINAL_IMAGES, &originals);
-    if total > MAX_BYTES && originals.take().is_some() {
+    if total > MAX_BYTES && originals.is_some() {
+        originals = None;
         response.warnings.push(format!(
             "mirrorhook found no room for the annotation {ORIGINAL_IMAGES}"
         ));
@@ -60,23 +108,22 @@ pub fn write_records<S: Str>(
                 .add("/metadata", &json!({"annotations": annotations})),
         };
     }
-    for (pointer, had, wanted) in [
-        (
-            "/metadata/annotations/mirrorhook.io~1original-images",
-            had_originals,
-            originals,
-        ),
-        (
-            "/metadata/annotations/mirrorhook.io~1failed-images",
-            had_failed,
-            failed,
-        ),
-    ] {
-        match wanted {
-            wanted if wanted.as_deref() == had => {}
-            Some(value) => response.patch.add(pointer, &value),
-            None => response.patch.remove(pointer),
-        }
+    set_annotation(ORIGINAL_IMAGES, had_originals, originals, response);
+    set_annotation(FAILED_IMAGES, had_failed, failed, response);
+}
+
+fn set_annotation(
+    key: &str,
+    had: Option<&str>,
+    wanted: Option<String>,
+    response: &mut Response<'_>,
+) {
+    if wanted.as_deref() == had {
+        return;
+    }
+    match wanted {
+        Some(value) => response.patch.add(&pointer_to(key), &value),
+        None => response.patch.remove(&pointer_to(key)),
     }
 }
 

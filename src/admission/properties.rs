@@ -80,6 +80,8 @@ proptest! {
             {"name": "c0", "state": {"waiting": {"reason": "ErrImagePull", "message": format!("\"{}\"", images[0])}}},
             {"name": "c1", "state": {"running": {}}},
         ]});
+        pod["metadata"]["resourceVersion"] = json!("7");
+        pod["metadata"]["annotations"]["mirrorhook.io/move"] = json!("7 c0 c1");
         let after = strip(&mut admitted(&rules, Mode::Rewrite, review(&pod, Some(&pod))));
         prop_assert!(after[0] == images[0] || same_version(&after[0], &images[0]));
         prop_assert_eq!(&after[1..], &images[1..]);

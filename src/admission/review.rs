@@ -5,6 +5,8 @@ use serde::Deserialize;
 use crate::pod::Pod;
 use crate::pod::wire::{Bounded, Text};
 
+const MAX_NAMESPACE: usize = 63;
+
 /// Says where a body went wrong and never what it held, which may be secret.
 #[derive(Debug, thiserror::Error)]
 pub enum NotAReview {
@@ -157,8 +159,12 @@ impl<'a> Request<'a> {
         if new.is_cut() {
             return Err("one of its lists has more than 10000 items");
         }
+        let namespace = self.namespace().map_or("", |namespace| namespace);
+        if namespace.len() > MAX_NAMESPACE {
+            return Err("the name of its namespace is too long");
+        }
         Ok(Some(PodChange {
-            namespace: self.namespace().map_or("", |namespace| namespace),
+            namespace,
             new,
             old,
             is_ephemeral,

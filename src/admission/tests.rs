@@ -2,7 +2,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::pod::annotations::{MAX_BYTES, ORIGINAL_IMAGES};
+use crate::pod::annotations::{MAX_BYTES, MOVE_REQUEST, ORIGINAL_IMAGES, POLICY_MARK};
 use crate::pod::{FAILED_IMAGES, Mode};
 use crate::rules::Health;
 
@@ -110,7 +110,12 @@ fn heal(rules: &str, mode: Mode, pod: &Value, failed: &[&str]) -> Value {
         pod,
         &format!("failed to pull \"{}\": not found", image(pod)),
     );
-    let new = with_annotation(&old, FAILED_IMAGES, json!({"app": failed}));
+    let old = with(&old, "metadata|resourceVersion", json!("7"));
+    let new = asking(&with_annotation(
+        &old,
+        FAILED_IMAGES,
+        json!({"app": failed}),
+    ));
     admitted(
         &Rules::parse(rules).unwrap(),
         mode,
@@ -346,32 +351,150 @@ fn a_pod_that_was_never_rewritten_heals_unless_it_lacks_the_secret() {
     }
 }
 
+/// The healer's request, written against version 7.
+fn asking(pod: &Value) -> Value {
+    let pod = with(pod, "metadata|resourceVersion", json!("7"));
+    with(
+        &pod,
+        &format!("metadata|annotations|{MOVE_REQUEST}"),
+        json!("7 app"),
+    )
+}
+
 #[test]
 fn a_move_needs_the_kubelet_to_name_the_current_image() {
-    let listed = with_annotation(&pod("x:1"), FAILED_IMAGES, json!({"app": ["x:1"]}));
+    let listed = asking(&with_annotation(
+        &pod("x:1"),
+        FAILED_IMAGES,
+        json!({"app": ["x:1"]}),
+    ));
     let moves = |old: &Value| image(&admit("mirror: a.io", old, Some(old))) != "x:1";
-    assert!(moves(&failing(&listed, r#"Back-off pulling image "x:1""#)));
     assert!(moves(&failing(
         &listed,
-        r#"failed to pull and unpack image "docker.io/library/x:1": 403"#
+        r#"unpack image "docker.io/library/x:1": 403"#
+    )));
+    assert!(moves(&failing(
+        &listed,
+        "initializing source docker://x:1: 403"
     )));
     assert!(!moves(&listed));
     for message in [
         r#"pulling "x:10""#,
         r#"pulling "b.io/x:1""#,
+        "toomanyrequests: no name",
         r#""x:1": pull QPS exceeded"#,
+        r#""x:1": no space left on device"#,
     ] {
         assert!(!moves(&failing(&listed, message)), "{message}");
     }
     let stuck = failing(&listed, r#""x:1""#);
-    assert_eq!(
-        image(&admit(
-            "mirror: a.io",
-            &with_image(&stuck, "x:2"),
-            Some(&stuck)
-        )),
-        "a.io/docker.io/library/x:2"
+    let changed = admit("mirror: a.io", &with_image(&stuck, "x:2"), Some(&stuck));
+    assert_eq!(image(&changed), "a.io/docker.io/library/x:2");
+}
+
+#[test]
+fn a_request_that_the_webhook_missed_does_not_take_effect_later() {
+    let listed = with_annotation(&pod("x:1"), FAILED_IMAGES, json!({"app": ["x:1"]}));
+    let missed = failing(&asking(&listed), r#""x:1""#);
+    let later = with(&missed, "metadata|resourceVersion", json!("8"));
+    assert_eq!(admit("mirror: a.io", &later, Some(&later)), later);
+}
+
+#[test]
+fn the_record_of_another_program_is_never_healed_to() {
+    let rules = "mirror: m.io\nrules: [{from: q.io, to: [m.io/q.io, b.io], fallback: true}]";
+    for (record, edited) in [
+        ("q.io/tools/migrate-db", "m.io/q.io/tools/wroker"),
+        ("q.io/db", "m.io/q.io/tools/db"),
+    ] {
+        let copy = with_annotation(&pod(edited), ORIGINAL_IMAGES, json!({"app": record}));
+        assert_eq!(image(&heal(rules, Mode::Rewrite, &copy, &[edited])), edited);
+        assert_eq!(
+            annotation(&admit(rules, &copy, None), ORIGINAL_IMAGES),
+            Value::Null
+        );
+    }
+    for earlier in [
+        "old.io/q/tools/db",
+        "old.io/tools__db",
+        "old.io/any/q.io__tools__db",
+    ] {
+        let older = with_annotation(
+            &pod(earlier),
+            ORIGINAL_IMAGES,
+            json!({"app": "q.io/tools/db"}),
+        );
+        assert_eq!(
+            image(&heal(rules, Mode::Rewrite, &older, &[earlier])),
+            "m.io/q.io/tools/db"
+        );
+    }
+}
+
+#[test]
+fn setting_an_image_back_is_answered_with_a_way_out_that_works() {
+    let stored = admit(TWO_MIRRORS, &pod("q.io/x:1"), None);
+    let reverted = with_image(&stored, "q.io/x:1");
+    let response = answer(
+        &Rules::parse(TWO_MIRRORS).unwrap(),
+        Mode::Rewrite,
+        &review(&reverted, Some(&stored)),
     );
+    assert!(
+        response["warnings"][0]
+            .as_str()
+            .unwrap()
+            .contains("label the Pod mirrorhook.io/mode=skip")
+    );
+
+    let labelled = with(&stored, "metadata|labels|mirrorhook.io/mode", json!("skip"));
+    assert_eq!(admit(TWO_MIRRORS, &labelled, Some(&stored)), labelled);
+    let reverted = with_image(&labelled, "q.io/x:1");
+    assert_eq!(
+        image(&admit(TWO_MIRRORS, &reverted, Some(&labelled))),
+        "q.io/x:1"
+    );
+}
+
+#[test]
+fn what_the_policy_rewrote_is_decided_again_and_counted_once() {
+    let containers =
+        json!([{"name": "app", "image": "old.io/x:1"}, {"name": "side", "image": "a.io/y:1"}]);
+    let rewritten = with(&pod(""), "spec|containers", containers);
+    let rewritten = with_annotation(
+        &rewritten,
+        ORIGINAL_IMAGES,
+        json!({"app": "q.io/x:1", "side": "q.io/y:1"}),
+    );
+    for (rules, mark, expected, rewrites) in [
+        (TWO_MIRRORS, "hash", "a.io/x:1", 2),
+        (TWO_MIRRORS, "hash side", "old.io/x:1", 1),
+        ("paused: true", "hash", "q.io/x:1", 0),
+    ] {
+        let marked = with(
+            &rewritten,
+            &format!("metadata|annotations|{POLICY_MARK}"),
+            json!(mark),
+        );
+        let pod = admit(rules, &marked, None);
+        assert_eq!(
+            (image(&pod), &pod["metadata"]),
+            (expected, &rewritten["metadata"])
+        );
+        let body = review(&marked, None).to_string();
+        let policy = Policy {
+            rules: &Rules::parse(rules).unwrap(),
+            health: &Health::default(),
+            mode: Mode::Rewrite,
+        };
+        assert_eq!(
+            review_images(body.as_bytes(), Some(policy))
+                .unwrap()
+                .changes
+                .len(),
+            rewrites
+        );
+    }
 }
 
 #[test]

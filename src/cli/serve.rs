@@ -16,7 +16,7 @@ use crate::cluster::certificates::secret::Lifetimes;
 use crate::cluster::healer::Healer;
 use crate::cluster::{self, Api, certificates};
 use crate::pki::Identity;
-use crate::registry::probe;
+use crate::registry::probe::Prober;
 use crate::rules::Rules;
 use crate::server::drain::Signals;
 use crate::server::{self, Address, State, files, logs};
@@ -70,6 +70,9 @@ pub struct Serve {
     /// Leave stuck Pods alone
     #[arg(long, help_heading = CLUSTER)]
     no_heal: bool,
+    /// Evict a controller's stuck Pod if only a successor can pull its images
+    #[arg(long, help_heading = CLUSTER, conflicts_with = "no_heal")]
+    recreate: bool,
     /// Count an unlabelled namespace as `rewrite`
     #[arg(long, help_heading = CLUSTER)]
     all_namespaces: bool,
@@ -128,6 +131,7 @@ impl Serve {
             server::bind(self.admin_listen).await?,
         );
         let mut tasks = Tasks::default();
+        let prober = Prober::new()?;
 
         let mut withdrawn = None;
         if let Some(path) = &self.source.rules {
@@ -143,7 +147,7 @@ impl Serve {
                 .namespace
                 .clone()
                 .unwrap_or_else(|| api.namespace().into());
-            self.start_cluster_tasks(&api, &namespace, &state, &mut tasks);
+            self.start_cluster_tasks(&api, &namespace, &state, &prober, &mut tasks);
             withdrawn = self
                 .pod
                 .clone()
@@ -159,7 +163,7 @@ impl Serve {
         if !self.no_probe {
             tasks.spawn(
                 "probing",
-                probe::run(
+                prober.run(
                     state.rules.subscribe(),
                     state.health.clone(),
                     state.metrics.mirror_up.clone(),
@@ -188,6 +192,7 @@ impl Serve {
         api: &Api,
         namespace: &str,
         state: &Arc<State>,
+        prober: &Prober,
         tasks: &mut Tasks,
     ) {
         let receiver = state.clone();
@@ -245,7 +250,10 @@ impl Serve {
                 api: api.clone(),
                 pod_selector: self.pod_selector.clone(),
                 rules: state.rules.subscribe(),
-                health: state.health.subscribe(),
+                health: state.health.clone(),
+                prober: prober.clone(),
+                recreates: self.recreate,
+                evictions: state.metrics.evictions.clone(),
                 namespaces,
                 heals: state.metrics.heals.clone(),
                 stuck: state.metrics.stuck.clone(),

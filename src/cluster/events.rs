@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
 use super::api::ApiError;
 use super::{Api, Collection, NAME};
+pub use crate::pod::event::{Event, Subject};
 use crate::text::{Printable, fingerprint};
 
 const MAX_WAITING: usize = 2000;
@@ -19,30 +20,22 @@ const LONGEST_RETRY: Duration = Duration::from_secs(120);
 /// The API server would have deleted the Event by then.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Debug)]
-pub struct Subject {
-    pub kind: &'static str,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Event {
-    pub reason: &'static str,
-    pub is_warning: bool,
-    /// Events of one subject with the same reason and topic are one Event.
-    pub topic: String,
-    pub message: String,
-}
-
 impl Api {
-    /// Whether the Event now exists.
-    pub(super) async fn publish(&self, subject: &Subject, event: &Event) -> bool {
-        let written = self.write_event(subject, event, Timestamp::now()).await;
-        written
-            .inspect_err(|error| complain(subject, error))
-            .is_ok()
+    /// Writes an Event as a lock that the cluster keeps for an hour. Says whether the stored one is this
+    /// very one, whichever replica wrote it, and not another of the same topic.
+    pub(super) async fn claim_event(
+        &self,
+        subject: &Subject,
+        event: &Event,
+    ) -> Result<bool, ApiError> {
+        self.write_event(subject, event, Timestamp::now()).await?;
+        let events = Collection::core("events", &subject.namespace);
+        let stored: Option<Value> = self.get(&events, &name_of(subject, event)).await?;
+        Ok(stored.is_some_and(|stored| {
+            stored
+                .get("message")
+                .is_some_and(|message| *message == event.message)
+        }))
     }
 
     async fn write_event(
@@ -57,12 +50,15 @@ impl Api {
             name,
             uid,
         } = subject;
-        let stem: String = name.chars().take(200).collect();
-        let unique = fingerprint(&format!("{uid} {} {}", event.reason, event.topic));
+        let api_version = if ["Pod", "ConfigMap"].contains(kind) {
+            "v1"
+        } else {
+            "apps/v1"
+        };
         let now = format!("{time:.0}");
         let object = json!({
-            "metadata": {"name": format!("{}.{unique}", stem.trim_end_matches(['.', '-']))},
-            "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": namespace, "name": name, "uid": uid},
+            "metadata": {"name": name_of(subject, event)},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
             "type": if event.is_warning { "Warning" } else { "Normal" },
             "reason": event.reason,
             "message": Printable(&event.message, 1000).to_string(),
@@ -79,6 +75,12 @@ impl Api {
             _ => Ok(()),
         }
     }
+}
+
+fn name_of(subject: &Subject, event: &Event) -> String {
+    let stem: String = subject.name.chars().take(200).collect();
+    let unique = fingerprint(&format!("{} {} {}", subject.uid, event.reason, event.topic));
+    format!("{}.{unique}", stem.trim_end_matches(['.', '-']))
 }
 
 fn complain(subject: &Subject, error: &ApiError) {
@@ -178,7 +180,7 @@ mod tests {
         outbox.post(subject, event);
 
         let started = Instant::now();
-        for (second, code) in [(0, 500), (2, 403), (6, 429), (14, 409)] {
+        for (second, code) in [(0, 500), (2, 403), (6, 502), (14, 409)] {
             let call = server.expect("POST /api/v1/namespaces/a/events").await;
             assert_eq!(
                 (started.elapsed().as_secs(), &call.body["message"]),

@@ -1,5 +1,21 @@
 //! Whether a container's move is due, and where to. Admission, the healer and `doctor` all ask here.
+//! Nothing here does I/O, and the time is an argument.
 
+mod agenda;
+mod attempts;
+mod case;
+mod container;
+mod evidence;
+mod lessons;
+pub mod moves;
+pub mod notices;
+mod plan;
+mod recoveries;
+pub mod recreate;
 mod sources;
+mod stuck_pods;
 
-pub use sources::Sources;
+pub use evidence::FailureEvent;
+pub use plan::{Check, Outcome, Write};
+pub use sources::{Sources, record_fits};
+pub use stuck_pods::{PodKey, StuckPods, Surroundings, needs_watching};

@@ -1,7 +1,55 @@
 //! Where a container that cannot pull goes next. Admission makes the move; the healer and `doctor` foresee it.
 
+use crate::image::Reference;
 use crate::pod::{Pod, Policy, Slot, Str};
-use crate::rules::{Candidate, Context, Decision, Reason};
+use crate::rules::{Candidate, Context, Decision, Health, Reason, Rules};
+
+/// Whether `original` names the same program as `current`. A Pod that was copied and edited carries the
+/// record of another.
+pub fn record_fits(original: &str, current: &str, rules: &Rules, namespace: &str) -> bool {
+    if original == current {
+        return true;
+    }
+    let (Ok(written), Ok(running)) = (Reference::parse(original), Reference::parse(current)) else {
+        return false;
+    };
+    if written.version != running.version {
+        return false;
+    }
+    // Its rule may have changed since, but most rules keep the whole path.
+    let (path, name) = (written.repository(), running.name());
+    let flattened = path.replace('/', "__");
+    let keeps_path = name.ends_with(&format!("/{path}"))
+        || name.ends_with(&format!("/{flattened}"))
+        || name.ends_with(&format!(
+            "{}__{flattened}",
+            written.registry().replacen(':', "-", 1)
+        ));
+
+    let decision = rules.decide(original, Context::plain(namespace), &Health::default());
+    let mut candidates = decision.candidates().iter();
+    if candidates
+        .clone()
+        .any(|candidate| candidate.image == current)
+    {
+        return true;
+    }
+    // Under one of its present mirrors, a longer path is another image: M/quay.io/tools/db is not quay.io/db.
+    let is_under = |prefix: &str| {
+        let rest = current
+            .strip_prefix(prefix)
+            .and_then(|rest| rest.strip_prefix('/'));
+        rest.is_some_and(|rest| {
+            prefix.ends_with(&*written.registry()) && !rest.starts_with(&flattened)
+        })
+    };
+    keeps_path
+        && !candidates.any(|candidate| {
+            candidate
+                .mirror
+                .is_some_and(|mirror| is_under(&mirror.prefix.text))
+        })
+}
 
 /// The images that one container of an existing Pod may move between.
 pub struct Sources<'a> {
@@ -17,7 +65,6 @@ pub struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    /// `recorded` has the container's tag and digest, so every candidate has them too.
     pub fn of<S: Str>(
         pod: &Pod<S>,
         slot: &Slot<'a>,
@@ -25,25 +72,23 @@ impl<'a> Sources<'a> {
         context: Context<'_>,
         policy: Policy<'a>,
     ) -> Self {
-        let decide = |image: &'a str| {
-            (
-                image,
-                policy
-                    .rules
-                    .decide(image, slot.context(context), policy.health),
-            )
+        let decide = |image| {
+            policy
+                .rules
+                .decide(image, slot.context(context), policy.health)
         };
-        let is_routed =
-            |(_, decision): &(&str, Decision<'_>)| matches!(decision, Decision::Route(_));
-        let as_written = decide(recorded.unwrap_or(slot.image));
-        // The record may be wrong, or a new rule may cover the old mirror.
-        let (original, decision) = if is_routed(&as_written) {
-            as_written
-        } else {
-            Some(decide(slot.image))
-                .filter(is_routed)
-                .unwrap_or(as_written)
-        };
+        let recorded = recorded
+            .filter(|original| record_fits(original, slot.image, policy.rules, context.namespace));
+        let mut original = recorded.unwrap_or(slot.image);
+        let mut decision = decide(original);
+        // A new rule may cover the old mirror.
+        if decision.from().is_none() && original != slot.image {
+            let onward = decide(slot.image);
+            if onward.from().is_some() {
+                original = slot.image;
+                decision = onward;
+            }
+        }
 
         let mut sources = Self {
             original,

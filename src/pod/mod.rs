@@ -1,6 +1,7 @@
 //! The few parts of a Pod that we read, and where it keeps its images.
 
 pub mod annotations;
+pub mod event;
 mod policy;
 pub mod pull_failure;
 pub mod wire;
@@ -10,6 +11,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 pub use annotations::{Annotations, FAILED_IMAGES, Records};
 pub use policy::{MODE_LABEL, Mode, Policy};
@@ -44,7 +46,7 @@ pub struct Metadata<S = String> {
     pub labels: Bounded<(S, S)>,
     #[serde(deserialize_with = "string_map::<_, S, _>")]
     pub annotations: Annotations<S>,
-    pub owner_references: Bounded<Named<S>>,
+    pub owner_references: Bounded<Owner<S>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -82,8 +84,16 @@ pub struct ImageVolume<S> {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, bound = "S: Str + Deserialize<'de>")]
 pub struct Named<S> {
+    pub name: S,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, bound = "S: Str + Deserialize<'de>")]
+pub struct Owner<S> {
     pub kind: S,
     pub name: S,
+    pub uid: S,
+    pub controller: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -99,15 +109,20 @@ pub struct Status<S> {
 pub struct ContainerStatus<S> {
     pub name: S,
     pub state: Option<State<S>>,
+    /// Empty until the container first starts, and new at each start.
+    #[serde(rename = "containerID")]
+    pub container_id: S,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, bound = "S: Str + Deserialize<'de>")]
 pub struct State<S> {
     pub waiting: Option<Waiting<S>>,
+    pub running: Option<IgnoredAny>,
+    pub terminated: Option<IgnoredAny>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, bound = "S: Str + Deserialize<'de>")]
 pub struct Waiting<S> {
     pub reason: S,
@@ -180,11 +195,34 @@ impl<'a> Slot<'a> {
 }
 
 impl<S: Str> Metadata<S> {
+    pub fn controller(&self) -> Option<&Owner<S>> {
+        self.owner_references
+            .iter()
+            .find(|owner| owner.controller == Some(true))
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels
             .iter()
             .find(|(name, _)| **name == *key)
             .map(|(_, value)| &**value)
+    }
+}
+
+impl<S: Str> ContainerStatus<S> {
+    pub fn waiting(&self) -> Option<&Waiting<S>> {
+        self.state.as_ref()?.waiting.as_ref()
+    }
+
+    /// Whether it runs, or has ended and is not waiting to start again.
+    pub fn has_started(&self) -> bool {
+        self.state
+            .as_ref()
+            .is_some_and(|state| state.running.is_some() || state.terminated.is_some())
+    }
+
+    pub fn has_ever_started(&self) -> bool {
+        self.has_started() || !self.container_id.is_empty()
     }
 }
 
@@ -260,8 +298,7 @@ impl<S: Str> Pod<S> {
             .map(|secret| &*secret.name)
     }
 
-    /// Why each waiting container waits, by its name.
-    pub fn waiting(&self) -> impl Iterator<Item = (&str, &Waiting<S>)> {
+    pub fn statuses(&self) -> impl Iterator<Item = &ContainerStatus<S>> {
         let lists = self.status.iter().flat_map(|status| {
             [
                 &status.init_container_statuses,
@@ -269,9 +306,21 @@ impl<S: Str> Pod<S> {
                 &status.ephemeral_container_statuses,
             ]
         });
-        lists
-            .flat_map(|list| list.iter())
-            .filter_map(|c| Some((&*c.name, c.state.as_ref()?.waiting.as_ref()?)))
+        lists.flat_map(|list| list.iter())
+    }
+
+    /// Why each waiting container waits, by its name.
+    pub fn waiting(&self) -> impl Iterator<Item = (&str, &Waiting<S>)> {
+        self.statuses()
+            .filter_map(|status| Some((&*status.name, status.waiting()?)))
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.as_ref()?.label(key)
+    }
+
+    pub fn has_skip_label(&self) -> bool {
+        self.label(MODE_LABEL) == Some(Mode::Skip.as_str())
     }
 
     pub fn is_static(&self) -> bool {
@@ -298,12 +347,15 @@ impl<S: Str> Pod<S> {
     }
 
     pub fn context<'a>(&self, namespace: &'a str, policy: Policy<'_>) -> Context<'a> {
-        let label = |key: &str| self.metadata.as_ref()?.label(key);
-        let is_skipped =
-            || label(MODE_LABEL) == Some(Mode::Skip.as_str()) || policy.rules.skips_pod(&label);
-        let exemption = (policy.rules.context(namespace).exemption)
-            .or(self.is_static().then_some(Reason::StaticPod))
-            .or_else(|| is_skipped().then_some(Reason::PodSkipped));
+        let exemption = if policy.rules.paused {
+            Some(Reason::Paused)
+        } else if self.is_static() {
+            Some(Reason::StaticPod)
+        } else if self.has_skip_label() || policy.rules.skips_pod(&|key| self.label(key)) {
+            Some(Reason::PodSkipped)
+        } else {
+            None
+        };
         Context {
             namespace,
             exemption,

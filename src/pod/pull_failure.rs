@@ -208,6 +208,11 @@ impl<S: Str> Waiting<S> {
         matches!(&*self.reason, "InvalidImageName" | "ImageInspectError")
     }
 
+    /// The kubelet is at work on the container's first start.
+    pub fn is_starting(&self) -> bool {
+        matches!(&*self.reason, "ContainerCreating" | "PodInitializing")
+    }
+
     pub fn is_throttled(&self) -> bool {
         is_throttling(&self.message)
     }

@@ -1,6 +1,6 @@
 //! Finds out in the background which mirrors answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,83 +27,85 @@ struct State {
 impl State {
     /// Whether this result changes the state.
     fn note(&mut self, is_down: bool) -> bool {
-        self.dissent = if is_down == self.is_down {
-            0
-        } else {
-            self.dissent + 1
-        };
-        let flips = self.dissent >= HYSTERESIS;
-        if flips {
-            *self = Self {
-                is_down,
-                dissent: 0,
-            };
+        if is_down == self.is_down {
+            self.dissent = 0;
+            return false;
         }
-        flips
+        self.dissent += 1;
+        if self.dissent < HYSTERESIS {
+            return false;
+        }
+        *self = Self {
+            is_down,
+            dissent: 0,
+        };
+        true
     }
 }
 
-pub async fn run(
-    mut rules: watch::Receiver<Option<Arc<Rules>>>,
-    health: watch::Sender<Arc<Health>>,
-    up: IntGaugeVec,
-) -> anyhow::Result<()> {
-    // A probe sends no login and trusts no answer, and the nodes may know a CA that we do not.
-    // Each one connects afresh, as a pull would.
-    let client = reqwest::Client::builder()
-        .tls_danger_accept_invalid_certs(true)
-        .redirect(reqwest::redirect::Policy::none())
-        .pool_max_idle_per_host(0)
-        .user_agent(super::USER_AGENT)
-        .build()?;
-    let mut states: BTreeMap<String, State> = BTreeMap::new();
-    let mut recoveries = 0;
-    rules.wait_for(Option::is_some).await?;
-    rules.mark_changed();
-    loop {
-        let started = Instant::now();
-        if rules.has_changed()? {
-            let hosts = rules
-                .borrow_and_update()
-                .as_deref()
-                .map(hosts_to_probe)
-                .unwrap_or_default();
-            let mut earlier = std::mem::take(&mut states);
-            states.extend(
-                hosts
-                    .into_iter()
-                    .map(|host| (host.clone(), earlier.remove(&host).unwrap_or_default())),
-            );
-            earlier
-                .keys()
-                .for_each(|host| drop(up.remove_label_values(&[host])));
-        }
-        let results = join_all(states.keys().map(|host| probe(&client, host))).await;
-        for ((registry, state), result) in states.iter_mut().zip(results) {
-            match (state.note(result.is_err()), result) {
-                (false, _) => {}
-                (true, Err(why)) => warn!(registry, why, "mirror is down, and now ranks last"),
-                (true, Ok(())) => {
-                    info!(registry, "mirror is up again");
-                    recoveries += 1;
+#[derive(Clone)]
+pub struct Prober(reqwest::Client);
+
+impl Prober {
+    pub fn new() -> anyhow::Result<Self> {
+        // A probe sends no login and trusts no answer, and the nodes may know a CA that we do not.
+        // Each one connects afresh, as a pull would.
+        let client = reqwest::Client::builder()
+            .tls_danger_accept_invalid_certs(true)
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_max_idle_per_host(0)
+            .user_agent(super::USER_AGENT)
+            .build()?;
+        Ok(Self(client))
+    }
+
+    /// One probe, now.
+    pub async fn finds_down(&self, host: &str) -> bool {
+        probe(&self.0, host).await.is_err()
+    }
+
+    pub async fn run(
+        self,
+        mut rules: watch::Receiver<Option<Arc<Rules>>>,
+        health: watch::Sender<Arc<Health>>,
+        up: IntGaugeVec,
+    ) -> anyhow::Result<()> {
+        let mut states: BTreeMap<String, State> = BTreeMap::new();
+        rules.wait_for(Option::is_some).await?;
+        rules.mark_changed();
+        loop {
+            let started = Instant::now();
+            if rules.has_changed()? {
+                let hosts = rules.borrow_and_update().as_deref().map(hosts_to_probe);
+                let mut earlier = std::mem::take(&mut states);
+                for host in hosts.unwrap_or_default() {
+                    let state = earlier.remove(&host).unwrap_or_default();
+                    states.insert(host, state);
+                }
+                for host in earlier.keys() {
+                    let _ = up.remove_label_values(&[host]);
                 }
             }
+            let results = join_all(states.keys().map(|host| probe(&self.0, host))).await;
+            let mut down = BTreeSet::new();
+            for ((registry, state), result) in states.iter_mut().zip(results) {
+                if state.note(result.is_err()) {
+                    match result {
+                        Err(why) => warn!(registry, why, "mirror is down, and now ranks last"),
+                        Ok(()) => info!(registry, "mirror is up again"),
+                    }
+                }
+                if state.is_down {
+                    down.insert(registry.clone());
+                }
+                up.with_label_values(&[registry])
+                    .set((!state.is_down).into());
+            }
+            if health.borrow().down != down {
+                health.send_modify(|health| Arc::make_mut(health).down = down);
+            }
+            sleep_until(started + INTERVAL).await;
         }
-        let down = states
-            .iter()
-            .filter(|(_, state)| state.is_down)
-            .map(|(host, _)| host.clone())
-            .collect();
-        let latest = Arc::new(Health {
-            down,
-            recoveries,
-            ..Health::default()
-        });
-        health.send_if_modified(|known| std::mem::replace(known, latest.clone()) != latest);
-        states
-            .iter()
-            .for_each(|(host, state)| up.with_label_values(&[host]).set((!state.is_down).into()));
-        sleep_until(started + INTERVAL).await;
     }
 }
 

@@ -7,8 +7,6 @@ use std::sync::Arc;
 pub struct Health {
     /// Canonical hosts. Any other host counts as up.
     pub down: BTreeSet<String>,
-    /// Goes up each time that a mirror comes back.
-    pub recoveries: u64,
     /// By namespace, the candidates that its Pods have lately failed to pull.
     pub failed: HashMap<String, Arc<HashSet<String>>>,
 }

@@ -26,6 +26,7 @@ pub struct Metrics {
     pub mirror_up: IntGaugeVec,
     pub watch_up: IntGaugeVec,
     pub heals: IntCounterVec,
+    pub evictions: IntCounter,
     pub stuck: IntGaugeVec,
     pub dropped_log_lines: IntCounter,
 }
@@ -94,6 +95,10 @@ impl Metrics {
                 "heals_total",
                 "Containers moved to another image.",
                 &["cause"],
+            )?,
+            evictions: counter(
+                "evictions_total",
+                "Stuck Pods evicted so that a successor can start.",
             )?,
             stuck: gauges(
                 "stuck_containers",

@@ -1,5 +1,8 @@
 {{- $pods := dict "app.kubernetes.io/name" "mirrorhook" }}
 {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+{{- /* A mesh's sidecar would need an image that we may have to rewrite, and would sit in front of our TLS. */}}
+{{- $_ := merge $annotations (dict "linkerd.io/inject" "disabled") }}
+{{- $noIstio := dict "sidecar.istio.io/inject" "false" }}
 {{- if .Values.metrics.scrapeAnnotations }}
 {{- $_ := merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (include "mirrorhook.metricsPort" .)) }}
 {{- end }}
@@ -19,7 +22,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- toYaml (merge (dict "app.kubernetes.io/instance" .Release.Name) $pods (.Values.podLabels | default dict)) | nindent 8 }}
+        {{- toYaml (merge (dict "app.kubernetes.io/instance" .Release.Name) $pods (.Values.podLabels | default dict) $noIstio) | nindent 8 }}
       {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -68,6 +71,8 @@ spec:
             {{- end }}
             {{- if not .Values.healer.enabled }}
             - --no-heal
+            {{- else if .Values.healer.recreate }}
+            - --recreate
             {{- end }}
             {{- range .Values.copyPullSecrets }}
             - --copy-pull-secret={{ . }}

@@ -44,7 +44,25 @@ rules:
     verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [events]
+    verbs: [list, watch, create{{ if .Values.healer.recreate }}, get{{ end }}]
+  {{- if .Values.healer.recreate }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
     verbs: [create]
+  - apiGroups: [apps]
+    resources: [replicasets, daemonsets, statefulsets]
+    verbs: [get]
+  {{- $logins := .Values.copyPullSecrets | default list }}
+  {{- range .Values.registries }}
+  {{- with (. | default dict).pullSecret }}{{ $logins = append $logins . }}{{ end }}
+  {{- end }}
+  {{- with $logins }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ uniq . | toJson }}
+    verbs: [get]
+  {{- end }}
+  {{- end }}
   {{- end }}
   {{- with .Values.copyPullSecrets }}
   - apiGroups: [""]

@@ -1,70 +1,50 @@
-//! Gets Pods that cannot pull running again. It only notes each failure in an annotation; admission,
-//! which that write passes through, changes the image.
+//! Gets Pods that cannot pull running again. `healing` says what to write; this feeds it and sends the
+//! writes. They only change annotations, and admission, which they pass through, changes the image.
 
-mod case;
-mod notices;
-#[cfg(test)]
-mod tests;
+mod checks;
+mod kubelet_events;
+mod recreate;
 mod write;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use prometheus::{IntCounterVec, IntGaugeVec};
+use prometheus::{IntCounter, IntCounterVec, IntGaugeVec};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Interval, MissedTickBehavior};
+use tokio::time::{Interval, MissedTickBehavior, sleep_until};
+use tracing::{info, warn};
 
+use super::events::Outbox;
 use super::list::whole;
 use super::namespaces::LiveNamespaces;
-use super::watch::{Change, Key};
+use super::watch::{Change, Key, Picks};
 use super::{Api, Collection};
+use crate::healing::{Outcome, PodKey, StuckPods, Surroundings, Write, needs_watching};
 use crate::pod::pull_failure::Cause;
-use crate::pod::{Pod, Policy};
+use crate::pod::{Mode, Pod};
+use crate::registry::probe::Prober;
 use crate::rules::{Health, Rules};
-use case::{Case, Epoch, Plan};
-use write::Attempts;
+use checks::Checker;
 
 /// Forty Pods a second.
 const PACE: Duration = Duration::from_millis(25);
 const MAX_IN_FLIGHT: usize = 8;
-const SWEEP: Duration = Duration::from_secs(1);
+const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Healer {
     pub api: Api,
+    pub prober: Prober,
     pub pod_selector: Option<String>,
+    /// Whether it may evict a Pod that only a successor can help.
+    pub recreates: bool,
     pub rules: watch::Receiver<Option<Arc<Rules>>>,
-    pub health: watch::Receiver<Arc<Health>>,
+    pub health: watch::Sender<Arc<Health>>,
     pub namespaces: LiveNamespaces,
     pub heals: IntCounterVec,
+    pub evictions: IntCounter,
     pub stuck: IntGaugeVec,
-}
-
-#[derive(Default)]
-struct Tracked {
-    case: Case,
-    attempts: Attempts,
-    /// Queued, or being written.
-    is_busy: bool,
-    has_moved: bool,
-}
-
-#[derive(Default)]
-struct Ward {
-    pods: HashMap<Key, Box<Tracked>>,
-    queue: VecDeque<Key>,
-    epoch: Epoch,
-}
-
-/// Memory follows these Pods alone: those that fail to pull, or are trying the next candidate.
-fn needing_care(json: &str) -> Option<Box<Pod>> {
-    let pod: Pod = whole(json)?;
-    let is_healing = pod.annotations()?.failed_images.is_some();
-    let needs_care = pod
-        .waiting()
-        .any(|(_, waiting)| is_healing || waiting.is_about_pulling());
-    (needs_care && pod.metadata.as_ref()?.deletion_timestamp.is_none()).then(|| pod.into())
 }
 
 fn ticker(period: Duration) -> Interval {
@@ -73,137 +53,129 @@ fn ticker(period: Duration) -> Interval {
     ticker
 }
 
-fn uid(pod: &Pod) -> Option<&str> {
-    pod.metadata.as_ref().map(|metadata| &*metadata.uid)
+/// By tokio's clock, which tests can pause.
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+fn pod_key(Key { namespace, name }: Key) -> PodKey {
+    PodKey { namespace, name }
+}
+
+fn take_in(pods: &mut StuckPods, change: Change<Box<Pod>>) {
+    match change {
+        Change::One(key, pod) => pods.see(pod_key(key), pod.map(|pod| *pod), now()),
+        Change::All(listed) => {
+            let listed = listed.into_iter().map(|(key, pod)| (pod_key(key), *pod));
+            pods.see_all(listed.collect(), now());
+        }
+    }
 }
 
 impl Healer {
     pub async fn run(mut self) {
-        let mut changes = self.api.watch(
-            Collection::live_pods(None).labelled(self.pod_selector.as_deref()),
-            needing_care,
-        );
-        let (mut pace, mut sweep) = (ticker(PACE), ticker(SWEEP));
-        let mut writes: JoinSet<(Key, Pod, Attempts)> = JoinSet::new();
-        let mut ward = Ward::default();
+        let picks = Picks {
+            listed: |json| whole::<Box<Pod>>(json).filter(|pod| needs_watching(pod)),
+            changed: whole,
+        };
+        let live_pods = Collection::live_pods(None).labelled(self.pod_selector.as_deref());
+        let mut changes = self.api.watch_picking(live_pods, picks);
+        let mut failures = kubelet_events::watch_failures(&self.api);
+        let mut health = self.health.subscribe();
+        let (needy, for_recreation) = watch::channel(Vec::new());
+        if self.recreates {
+            tokio::spawn(recreate::run(
+                self.api.clone(),
+                for_recreation,
+                self.evictions.clone(),
+            ));
+        }
+
+        let outbox = Outbox::open(self.api.clone());
+        let checker = Arc::new(Checker::new(self.api.clone(), self.prober.clone()));
+        let mut pace = ticker(PACE);
+        let mut reports = ticker(REPORT_EVERY);
+        let mut writes: JoinSet<(Write, Outcome)> = JoinSet::new();
+        let mut pods = StuckPods::default();
         loop {
+            let alarm = pods.next_alarm().filter(|_| self.rules.borrow().is_some());
             tokio::select! {
                 change = changes.recv() => match change {
+                    Some(change) => take_in(&mut pods, change),
                     None => return,
-                    Some(Change::One(key, None)) => drop(ward.pods.remove(&key)),
-                    Some(Change::One(key, Some(pod))) => {
-                        let earlier = ward.pods.remove(&key);
-                        self.admit(&mut ward, key, *pod, earlier);
-                    }
-                    Some(Change::All(pods)) => {
-                        let mut earlier = std::mem::take(&mut ward.pods);
-                        for (key, pod) in pods {
-                            let earlier = earlier.remove(&key);
-                            self.admit(&mut ward, key, *pod, earlier);
-                        }
-                    }
                 },
-                Ok(()) = self.rules.changed() => ward.epoch.rules += 1,
-                Ok(()) = self.health.changed() => ward.epoch.recoveries = self.health.borrow().recoveries,
-                _ = sweep.tick() => self.sweep(&mut ward),
-                Some(Ok((key, pod, attempts))) = writes.join_next() => {
-                    if let Some(tracked) = ward.pods.get_mut(&key).filter(|tracked| uid(&tracked.case.pod) == uid(&pod)) {
-                        (tracked.attempts, tracked.is_busy) = (attempts, false);
+                Some(change) = failures.recv() => {
+                    if let Some((pod, event)) = change.into_single() {
+                        pods.see_event(&pod, &event, now());
                     }
                 }
-                _ = pace.tick(), if !ward.queue.is_empty() && writes.len() < MAX_IN_FLIGHT => {
-                    self.start_next(&mut ward, &mut writes);
+                Ok(()) = self.rules.changed() => pods.reconsider_all(now()),
+                Ok(()) = self.namespaces.changed() => pods.reconsider_all(now()),
+                Ok(()) = health.changed() => {}
+                // Yielding lets admission in between two batches of plans.
+                () = sleep_until(alarm.unwrap_or_else(now).into()), if alarm.is_some() => tokio::task::yield_now().await,
+                _ = reports.tick() => self.report(&pods, &needy),
+                Some(Ok((write, outcome))) = writes.join_next() => {
+                    for cause in pods.finish(&write, &outcome, now()) {
+                        self.heals.with_label_values(&[cause.as_str()]).inc();
+                    }
+                }
+                _ = pace.tick(), if pods.has_writes() && writes.len() < MAX_IN_FLIGHT => {
+                    if let Some(Some(write)) = self.with_surroundings(|around| pods.next_write(around, now())) {
+                        writes.spawn(write::send(self.api.clone(), checker.clone(), write));
+                    }
                 }
             }
+            self.with_surroundings(|around| pods.catch_up(around, now()));
+            self.pass_on_news(&mut pods, &outbox);
         }
     }
 
-    fn admit(&self, ward: &mut Ward, key: Key, pod: Pod, earlier: Option<Box<Tracked>>) {
-        let mut tracked = earlier
-            .filter(|tracked| uid(&tracked.case.pod) == uid(&pod))
-            .unwrap_or_default();
-        tracked.has_moved |= tracked.case.observe(pod, ward.epoch, Instant::now());
-        let plan = self.plan(&key, &mut tracked, ward.epoch);
-        enqueue(&mut ward.queue, &key, &mut tracked, &plan);
-        ward.pods.insert(key, tracked);
-    }
-
-    /// Catches up with the time, the rules, the probes and the namespaces' labels.
-    fn sweep(&self, ward: &mut Ward) {
-        let mut stuck: BTreeMap<Cause, i64> = Cause::all().map(|cause| (cause, 0)).collect();
-        for (key, tracked) in &mut ward.pods {
-            let plan = self.plan(key, tracked, ward.epoch);
-            plan.stuck
-                .values()
-                .for_each(|cause| *stuck.entry(*cause).or_default() += 1);
-            enqueue(&mut ward.queue, key, tracked, &plan);
-        }
-        stuck
-            .into_iter()
-            .for_each(|(cause, count)| self.stuck.with_label_values(&[cause.as_str()]).set(count));
-    }
-
-    fn start_next(&self, ward: &mut Ward, writes: &mut JoinSet<(Key, Pod, Attempts)>) {
-        while let Some(key) = ward.queue.pop_front() {
-            let Some(tracked) = ward.pods.get_mut(&key) else {
-                continue;
-            };
-            // The other replica may have got there while this Pod waited its turn.
-            tracked.is_busy = false;
-            let plan = self.plan(&key, tracked, ward.epoch);
-            if has_work(&plan) {
-                tracked.is_busy = true;
-                let (api, heals) = (self.api.clone(), self.heals.clone());
-                let (pod, attempts) = (tracked.case.pod.clone(), tracked.attempts.clone());
-                writes.spawn(async move {
-                    let attempts = attempts.carry_out(&api, &pod, plan, &heals).await;
-                    (key, pod, attempts)
-                });
-                return;
-            }
-        }
-    }
-
-    fn plan(&self, key: &Key, tracked: &mut Tracked, epoch: Epoch) -> Plan {
-        let mode = self
-            .namespaces
-            .borrow()
-            .as_ref()
-            .map(|namespaces| namespaces.mode(&key.namespace));
-        let (Some(rules), Some(mode)) =
-            (&*self.rules.borrow(), mode.filter(|mode| mode.rewrites()))
-        else {
-            return Plan::default();
-        };
-        let now = Instant::now();
-        let plan = tracked.case.plan(
-            Policy {
-                rules,
-                health: &self.health.borrow(),
-                mode,
-            },
-            epoch,
-            now,
+    /// Does nothing until there are rules.
+    fn with_surroundings<T>(&self, act: impl FnOnce(&Surroundings<'_>) -> T) -> Option<T> {
+        let (rules, health, namespaces) = (
+            self.rules.borrow(),
+            self.health.borrow(),
+            self.namespaces.borrow(),
         );
-        if !tracked.is_busy && (std::mem::take(&mut tracked.has_moved) || plan.moving.is_empty()) {
-            tracked.attempts.reset();
-        }
-        tracked
-            .case
-            .pod
-            .metadata
-            .as_ref()
-            .map(|pod| tracked.attempts.adjust(plan, pod, now))
-            .unwrap_or_default()
+        let mode_of = |name: &str| {
+            namespaces
+                .as_ref()
+                .map_or(Mode::Skip, |known| known.mode(name))
+        };
+        Some(act(&Surroundings {
+            rules: rules.as_ref()?,
+            health: &health,
+            mode_of: &mode_of,
+        }))
     }
-}
 
-fn has_work(plan: &Plan) -> bool {
-    plan.failed_images.is_some() || !plan.notices.is_empty()
-}
+    fn pass_on_news(&self, pods: &mut StuckPods, outbox: &Outbox) {
+        if pods.lessons.has_news() {
+            self.health
+                .send_modify(|health| pods.lessons.publish(Arc::make_mut(health)));
+        }
+        for (subject, event) in pods.events.drain(..) {
+            let (namespace, pod) = (&subject.namespace, &subject.name);
+            if event.is_warning {
+                warn!(namespace, pod, reason = event.reason, "{}", event.message);
+            } else {
+                info!(namespace, pod, reason = event.reason, "{}", event.message);
+            }
+            outbox.post(subject, event);
+        }
+    }
 
-fn enqueue(queue: &mut VecDeque<Key>, key: &Key, tracked: &mut Tracked, plan: &Plan) {
-    if has_work(plan) && !std::mem::replace(&mut tracked.is_busy, true) {
-        queue.push_back(key.clone());
+    fn report(&self, pods: &StuckPods, needy: &watch::Sender<Vec<recreate::Family>>) {
+        let mut counts: BTreeMap<Cause, i64> = Cause::all().map(|cause| (cause, 0)).collect();
+        for cause in pods.stuck() {
+            *counts.entry(cause).or_default() += 1;
+        }
+        for (cause, count) in counts {
+            self.stuck.with_label_values(&[cause.as_str()]).set(count);
+        }
+        if self.recreates {
+            needy.send_replace(recreate::families(pods.needs()));
+        }
     }
 }

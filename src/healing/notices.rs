@@ -1,7 +1,7 @@
 //! What the healer tells a Pod's owner.
 
-use crate::cluster::events::Event;
-use crate::healing::Sources;
+use super::Sources;
+use crate::pod::event::Event;
 use crate::pod::pull_failure::Cause;
 use crate::pod::{Metadata, Place, Slot};
 use crate::rules::Reason;
@@ -19,6 +19,10 @@ fn warning(reason: &'static str, topic: String, message: String) -> Event {
 fn recreate(pod: &Metadata) -> String {
     if pod.owner_references.is_empty() {
         return "delete this Pod and create it again".into();
+    }
+    if pod.controller().is_some_and(|owner| owner.kind == "Job") {
+        return "create its Job again, since deleting the Pod would count as a failure of the Job"
+            .into();
     }
     format!(
         "recreate it with: kubectl -n {} delete pod {}",
@@ -82,6 +86,15 @@ pub fn nowhere_to_go(pod: &Metadata, slot: &Slot<'_>, sources: &Sources<'_>) -> 
     };
     let message = format!(
         "{}: cannot pull {} and cannot be moved: {why}",
+        slot.name,
+        quoted(slot.image)
+    );
+    warning("CannotHeal", message.clone(), message)
+}
+
+pub fn disk_full(slot: &Slot<'_>) -> Event {
+    let message = format!(
+        "{}: cannot pull {} because the node's disk is full, which no other source would change; free some space",
         slot.name,
         quoted(slot.image)
     );

@@ -1,0 +1,464 @@
+//! One Pod that is starting or cannot pull: what has been seen of it, and what to write to it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use super::container::{Clearance, Container, Obstacle, Phase, Situation, Step};
+use super::evidence::{Arrival, Evidence, FailureEvent, Origin};
+use super::plan::{Move, Plan, Priority, Write};
+use super::recoveries::Recoveries;
+use super::recreate::Need;
+use super::{PodKey, Sources, moves, notices};
+use crate::pod::annotations::{MOVE_REQUEST, NUDGE};
+use crate::pod::pull_failure::Cause;
+use crate::pod::{ContainerStatus, FAILED_IMAGES, Metadata, Place, Pod, Policy, Records, Slot};
+use crate::rules::{Context, Reason};
+
+/// Past this, the Pod's earlier images are forgotten.
+const MAX_TRIED: usize = 1000;
+
+pub struct Case {
+    pub pod: Pod,
+    records: Records<'static>,
+    containers: HashMap<String, Container>,
+    /// By image, as the kubelet keeps its back-off.
+    evidence: HashMap<String, Evidence>,
+    /// When each image was last given to the Pod.
+    tried: HashMap<String, Instant>,
+    /// Whether `tried` goes back to the Pod's first pull.
+    knows_past: bool,
+    found_at: Instant,
+}
+
+/// What one version of a Pod brought.
+#[derive(Default)]
+pub struct News {
+    pub has_moved: bool,
+    /// The images from which a container has just started.
+    pub started: Vec<String>,
+}
+
+/// The containers' steps, gathered for one write.
+#[derive(Default)]
+struct Steps {
+    failed: BTreeMap<String, Vec<String>>,
+    asked: Vec<String>,
+    moves: Vec<Move>,
+    clearances: Vec<Clearance>,
+    nudge: Option<Priority>,
+}
+
+fn nudge_of(pod: &Pod) -> Option<&String> {
+    pod.annotations()?.nudge.as_ref()
+}
+
+/// A refused login or an unknown CA may be this Pod's or this node's alone. A mirror that does not answer is
+/// the probes' to find, but nobody probes an upstream.
+fn teaches(cause: Cause, slot: &Slot<'_>, sources: &Sources<'_>) -> bool {
+    let is_shared = match cause {
+        Cause::Missing | Cause::Blocked | Cause::RateLimited => true,
+        Cause::Unreachable => slot.image == sources.original,
+        _ => false,
+    };
+    is_shared && sources.offers(slot.image)
+}
+
+impl Case {
+    pub fn new(first: &Pod, now: Instant) -> Self {
+        let was_healed = first
+            .annotations()
+            .is_some_and(|ours| ours.failed_images.is_some());
+        Self {
+            pod: Pod::default(),
+            records: Records::default(),
+            containers: HashMap::new(),
+            evidence: HashMap::new(),
+            tried: HashMap::new(),
+            knows_past: !was_healed && !first.statuses().any(ContainerStatus::has_ever_started),
+            found_at: now,
+        }
+    }
+
+    pub fn observe(&mut self, pod: Pod, arrival: Arrival, now: Instant) -> News {
+        let mut news = News::default();
+        let earlier_pod = std::mem::take(&mut self.pod);
+        let lingering: HashMap<_, _> = earlier_pod.waiting().collect();
+        let is_nudged = nudge_of(&pod).is_some() && nudge_of(&pod) != nudge_of(&earlier_pod);
+        let statuses: HashMap<_, _> = pod
+            .statuses()
+            .map(|status| (&*status.name, status))
+            .collect();
+        let mut earlier_evidence = std::mem::take(&mut self.evidence);
+        self.records = Records::read(&pod);
+
+        for slot in pod.slots().filter(|slot| slot.place.is_movable()) {
+            let Some(status) = statuses.get(slot.name) else {
+                continue;
+            };
+            let was_waiting = lingering.get(slot.name).copied();
+            let container = self.containers.entry(slot.name.into());
+            let container =
+                container.or_insert_with(|| Container::new(slot.image, &status.container_id));
+            let has_moved = container.image != slot.image;
+            if status.has_started() || container.id != status.container_id {
+                if was_waiting.is_some() && !has_moved {
+                    news.started.push(slot.image.into());
+                }
+                *container = Container::new(slot.image, &status.container_id);
+                container.phase = Phase::Running;
+                self.knows_past &= self.records.failed(&slot).is_empty();
+                earlier_evidence.remove(slot.image);
+            }
+            let failures = self.records.failed(&slot).len();
+            if failures < container.listed_failures && failures <= 1 {
+                container.start_round(now);
+            }
+            container.listed_failures = failures;
+            let Some(waiting) = status.waiting() else {
+                continue;
+            };
+            if container.phase == Phase::Running && failures == 0 {
+                container.phase = Phase::Pulling;
+            }
+            if has_moved {
+                container.image = slot.image.into();
+                // An image that the user has set begins with no failures.
+                container.has_moved = failures > 0;
+                news.has_moved = true;
+            }
+
+            // Of several containers with one image, only the first one pulls.
+            if self.evidence.contains_key(slot.image) {
+                continue;
+            }
+            let mut evidence =
+                earlier_evidence
+                    .remove(slot.image)
+                    .unwrap_or_else(|| match arrival {
+                        Arrival::Changed
+                            if has_moved
+                                && self.knows_past
+                                && !self.tried.contains_key(slot.image) =>
+                        {
+                            Evidence::new(Origin::Moved(now), was_waiting)
+                        }
+                        Arrival::Changed if has_moved => {
+                            Evidence::new(Origin::MovedBack(now), was_waiting)
+                        }
+                        Arrival::Changed if waiting.is_starting() => {
+                            Evidence::new(Origin::Created(now), None)
+                        }
+                        _ => Evidence::new(Origin::Found, None),
+                    });
+            if is_nudged {
+                evidence.see_nudge(now);
+            }
+            evidence.see_status(slot.image, waiting, arrival, now);
+            self.evidence.insert(slot.image.into(), evidence);
+            if has_moved || !self.tried.contains_key(slot.image) {
+                self.tried.insert(slot.image.into(), now);
+            }
+        }
+        if self.tried.len() > MAX_TRIED + self.evidence.len() {
+            self.tried
+                .retain(|image, _| self.evidence.contains_key(image));
+            self.knows_past = false;
+        }
+        self.pod = pod;
+        news
+    }
+
+    pub fn see_event(&mut self, event: &FailureEvent, now: Instant) {
+        // If a later container with this image has pulled at all, the first one may just have started.
+        let waiting: HashMap<_, _> = self.pod.waiting().collect();
+        let mut slots = self.pod.slots();
+        let first = slots.find(|slot| slot.image == event.image && waiting.contains_key(slot.name));
+        if first.is_some_and(|first| first.name == event.container)
+            && let Some(evidence) = self.evidence.get_mut(&event.image)
+        {
+            evidence.see_event(event, now);
+        }
+    }
+
+    pub fn plan(&mut self, policy: Policy<'_>, recoveries: &Recoveries, now: Instant) -> Plan {
+        let mut plan = Plan::default();
+        let Some(metadata) = &self.pod.metadata else {
+            return plan;
+        };
+        let context = self.pod.context(&metadata.namespace, policy);
+        if matches!(
+            context.exemption,
+            Some(Reason::PodSkipped | Reason::StaticPod)
+        ) {
+            return plan;
+        }
+        let mut steps = Steps::default();
+        let waiting: HashMap<_, _> = self.pod.waiting().collect();
+        for slot in self.pod.slots().filter(|slot| slot.place.is_movable()) {
+            let failed = self.records.failed(&slot);
+            let container = self.containers.get_mut(slot.name);
+            if container
+                .as_ref()
+                .is_some_and(|container| container.phase == Phase::Running)
+            {
+                continue;
+            }
+            if !failed.is_empty() {
+                steps.failed.insert(slot.name.into(), failed.to_vec());
+            }
+            let (Some(container), Some(&waiting), Some(evidence)) = (
+                container,
+                waiting.get(slot.name),
+                self.evidence.get_mut(slot.image),
+            ) else {
+                continue;
+            };
+            // Behind a stuck init container, nothing is tried yet.
+            let is_calm =
+                waiting.is_starting() && !evidence.shows_trouble() && !container.has_moved;
+            if is_calm || !(waiting.is_starting() || waiting.is_about_pulling()) {
+                continue;
+            }
+            let sources = Sources::of(
+                &self.pod,
+                &slot,
+                self.records.original(&slot),
+                context,
+                policy,
+            );
+            if waiting.fails_to_pull(slot.image)
+                && evidence.take_news()
+                && teaches(evidence.cause, &slot, &sources)
+            {
+                plan.lessons.push(slot.image.into());
+            }
+            let step = container.next_step(&Situation {
+                slot: &slot,
+                waiting,
+                sources: &sources,
+                failed,
+                evidence,
+                tried: &self.tried,
+                found_at: self.found_at,
+                policy,
+                recoveries,
+                now,
+            });
+            if container.has_parked || matches!(step, Step::Stuck(_)) {
+                plan.stuck.push(container.cause);
+            }
+            match step {
+                Step::Wait(None) => {}
+                Step::Wait(Some(until)) => plan.wake_by(until),
+                Step::Nudge(priority) => {
+                    steps.nudge = Some(steps.nudge.map_or(priority, |other| other.min(priority)))
+                }
+                Step::Ask { failed, clearance } => {
+                    steps.ask(&slot, &sources, failed, clearance, container.cause)
+                }
+                Step::Stuck(obstacle) => explain(
+                    &mut plan,
+                    &obstacle,
+                    metadata,
+                    &slot,
+                    &sources,
+                    container.cause,
+                    now,
+                ),
+            }
+        }
+        self.report_unmovable(&mut plan, metadata, context, policy, now);
+        if context.exemption.is_none() {
+            plan.write = self.write_for(steps, metadata);
+        }
+        plan
+    }
+
+    /// The images of volumes and debug containers cannot be changed.
+    fn report_unmovable(
+        &self,
+        plan: &mut Plan,
+        pod: &Metadata,
+        context: Context<'_>,
+        policy: Policy<'_>,
+        now: Instant,
+    ) {
+        let mut unmovable = self
+            .pod
+            .slots()
+            .filter(|slot| !slot.place.is_movable())
+            .take(moves::MAX_AT_ONCE)
+            .peekable();
+        if unmovable.peek().is_none() {
+            return;
+        }
+        let failures = self
+            .pod
+            .waiting()
+            .filter(|(_, waiting)| waiting.is_about_pulling());
+        let failures: Vec<_> = failures.take(moves::MAX_AT_ONCE).collect();
+        for slot in unmovable {
+            let mut about_slot = failures
+                .iter()
+                .filter(|(name, _)| slot.place == Place::Volume || *name == slot.name);
+            let Some((_, waiting)) =
+                about_slot.find(|(_, waiting)| waiting.fails_to_pull(slot.image))
+            else {
+                continue;
+            };
+            plan.notices.push(notices::fixed_in_place(pod, &slot));
+            // A debug container stays in its Pod for good, and holds nothing up.
+            if slot.place != Place::Volume {
+                continue;
+            }
+            let cause = Cause::of_message(&waiting.message);
+            plan.stuck.push(cause);
+            let sources = Sources::of(
+                &self.pod,
+                &slot,
+                self.records.original(&slot),
+                context,
+                policy,
+            );
+            if teaches(cause, &slot, &sources)
+                && !policy.health.has_failed(&pod.namespace, slot.image)
+            {
+                plan.lessons.push(slot.image.into());
+                plan.wake_by(now + Duration::from_secs(1));
+            }
+            if let Some(secret) = sources.lacking_secret {
+                plan.need = Some(Need::Secret(secret.into()));
+            } else if sources
+                .candidates
+                .first()
+                .is_some_and(|best| best.image != slot.image)
+                && cause != Cause::DiskFull
+            {
+                plan.need = Some(Need::OtherVolume {
+                    name: slot.name.into(),
+                    image: slot.image.into(),
+                });
+            }
+        }
+    }
+
+    fn write_for(&self, steps: Steps, pod: &Metadata) -> Option<Write> {
+        let version = &pod.resource_version;
+        let mut write = Write {
+            pod: PodKey {
+                namespace: pod.namespace.clone(),
+                name: pod.name.clone(),
+            },
+            uid: pod.uid.clone(),
+            version: version.clone(),
+            annotations: Vec::new(),
+            moves: steps.moves,
+            checks: Vec::new(),
+            deadline: steps
+                .clearances
+                .iter()
+                .filter_map(|clearance| clearance.deadline)
+                .min(),
+            priority: steps
+                .clearances
+                .iter()
+                .map(|clearance| clearance.priority)
+                .min()
+                .unwrap_or(Priority::Spare),
+        };
+        write.checks.extend(
+            steps
+                .clearances
+                .into_iter()
+                .filter_map(|clearance| clearance.check),
+        );
+
+        if steps.failed.is_empty() && pod.annotations.failed_images.is_some() {
+            write.annotations.push((FAILED_IMAGES, None));
+        } else if steps.failed != self.records.failed {
+            write
+                .annotations
+                .push((FAILED_IMAGES, serde_json::to_string(&steps.failed).ok()));
+        }
+        if !write.annotations.is_empty()
+            && self
+                .pod
+                .waiting()
+                .any(|(_, waiting)| waiting.is_about_pulling())
+        {
+            write.priority = write.priority.min(Priority::Ordinary);
+        }
+        if !steps.asked.is_empty() {
+            let request = moves::request(version, steps.asked.iter().map(String::as_str));
+            write.annotations.push((MOVE_REQUEST, Some(request)));
+        } else if let Some(priority) = steps.nudge {
+            write.annotations.push((NUDGE, Some(version.clone())));
+            write.priority = write.priority.min(priority);
+        } else if steps.failed.is_empty() && pod.annotations.shows_healing() && !self.is_pulling() {
+            write.annotations.push((MOVE_REQUEST, None));
+            write.annotations.push((NUDGE, None));
+        }
+        if write.annotations.is_empty() {
+            None
+        } else {
+            Some(write)
+        }
+    }
+
+    fn is_pulling(&self) -> bool {
+        self.pod
+            .waiting()
+            .any(|(_, waiting)| waiting.is_starting() || waiting.is_about_pulling())
+    }
+}
+
+impl Steps {
+    fn ask(
+        &mut self,
+        slot: &Slot<'_>,
+        sources: &Sources<'_>,
+        failed: Vec<String>,
+        clearance: Clearance,
+        cause: Cause,
+    ) {
+        if self.asked.len() == moves::MAX_AT_ONCE {
+            return;
+        }
+        if sources.target(&failed) != Some(slot.image) {
+            self.moves.push(Move {
+                container: slot.name.into(),
+                from: slot.image.into(),
+                cause,
+            });
+        }
+        self.asked.push(slot.name.into());
+        self.failed.insert(slot.name.into(), failed);
+        self.clearances.push(clearance);
+    }
+}
+
+fn explain(
+    plan: &mut Plan,
+    obstacle: &Obstacle,
+    pod: &Metadata,
+    slot: &Slot<'_>,
+    sources: &Sources<'_>,
+    cause: Cause,
+    now: Instant,
+) {
+    let notice = match *obstacle {
+        Obstacle::Paused | Obstacle::Unattributed => return,
+        Obstacle::DiskFull => return plan.notices.push(notices::disk_full(slot)),
+        Obstacle::NowhereToGo => notices::nowhere_to_go(pod, slot, sources),
+        Obstacle::Parked { until } => {
+            if until > now {
+                plan.wake_by(until);
+            }
+            notices::parked(pod, slot, sources, cause)
+        }
+    };
+    plan.notices.push(notice);
+    if let Some(secret) = sources.lacking_secret {
+        plan.need = Some(Need::Secret(secret.into()));
+    }
+}

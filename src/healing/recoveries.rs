@@ -1,0 +1,101 @@
+//! When each mirror came back. One that keeps coming back is believed ever later.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+const FIRST_DOUBT: Duration = Duration::from_secs(30);
+const LONGEST_DOUBT: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Down,
+    /// It is up, and that will count from this time on.
+    Doubted(Instant),
+    Up(Instant),
+}
+
+struct Host {
+    state: State,
+    latest: Option<Instant>,
+    /// How long after its latest recovery the next one counts.
+    doubt: Duration,
+}
+
+#[derive(Default)]
+pub struct Recoveries(BTreeMap<String, Host>);
+
+impl Recoveries {
+    pub fn latest(&self, host: &str) -> Option<Instant> {
+        self.0.get(host)?.latest
+    }
+
+    /// Takes in the probes' word and the time, and says whether anything has changed.
+    pub fn update(&mut self, down: &BTreeSet<String>, now: Instant) -> bool {
+        let mut has_changed = false;
+        for name in down {
+            if !self.0.contains_key(name) {
+                self.0.insert(
+                    name.clone(),
+                    Host {
+                        state: State::Down,
+                        latest: None,
+                        doubt: Duration::ZERO,
+                    },
+                );
+                has_changed = true;
+            }
+        }
+        for (name, host) in &mut self.0 {
+            let before = host.state;
+            host.update(down.contains(name), now);
+            has_changed |= host.state != before;
+        }
+        has_changed
+    }
+
+    pub fn next_change(&self) -> Option<Instant> {
+        let ends = self.0.values().filter_map(|host| match host.state {
+            State::Doubted(until) => Some(until),
+            State::Down | State::Up(_) => None,
+        });
+        ends.min()
+    }
+}
+
+impl Host {
+    fn update(&mut self, is_down: bool, now: Instant) {
+        if is_down {
+            if matches!(self.state, State::Up(since) if now - since >= LONGEST_DOUBT) {
+                self.doubt = Duration::ZERO;
+            }
+            self.state = State::Down;
+            return;
+        }
+        if self.state == State::Down {
+            self.state = State::Doubted(self.latest.map_or(now, |latest| latest + self.doubt));
+        }
+        if matches!(self.state, State::Doubted(until) if until <= now) {
+            self.state = State::Up(now);
+            self.latest = Some(now);
+            self.doubt = (self.doubt * 2).clamp(FIRST_DOUBT, LONGEST_DOUBT);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flapping_host_counts_ever_more_seldom_and_its_last_recovery_is_not_lost() {
+        let (start, mut recoveries) = (Instant::now(), Recoveries::default());
+        let mut counted = BTreeSet::new();
+        for second in 0..1000 {
+            let is_down = second < 300 && second % 10 == 0;
+            let down = is_down.then(|| "a.io".to_owned()).into_iter().collect();
+            recoveries.update(&down, start + Duration::from_secs(second));
+            counted.extend(recoveries.latest("a.io").map(|at| (at - start).as_secs()));
+        }
+        assert_eq!(Vec::from_iter(counted), [1, 31, 91, 211, 451]);
+    }
+}
