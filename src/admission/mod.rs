@@ -9,6 +9,8 @@ mod response;
 mod review;
 mod rules_check;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 mod update;
 
