@@ -3,6 +3,7 @@
 plain, failing  plain-HTTP registries that answer 200 and 503
 throttling      a registry that answers 429
 untrusted       a registry whose certificate nobody trusts
+gate            the mirror, but down until a pull comes, which it holds until $LAB_DIR/gate-open exists
 webhook         a mutating webhook that changes a label on every Pod
 """
 
@@ -12,6 +13,8 @@ import os
 import ssl
 import subprocess
 import sys
+import time
+import urllib.request
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -25,7 +28,27 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
+    def gate(self):
+        if self.path == "/v2/":
+            return self.answer(200 if os.path.exists("gate-reached") else 503, {})
+        with open("gate-reached", "w"):
+            pass
+        while not os.path.exists("gate-open"):
+            time.sleep(0.1)
+        onward = urllib.request.Request(
+            f"https://mirror.test:5000{self.path}", headers={"Accept": self.headers["Accept"]}
+        )
+        with urllib.request.urlopen(onward, context=ssl.create_default_context(cafile="ca.crt")) as response:
+            self.send_response(200)
+            for name in ("Content-Type", "Content-Length", "Docker-Content-Digest"):
+                self.send_header(name, response.headers[name])
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(response.read())
+
     def do_GET(self):
+        if ROLE == "gate":
+            return self.gate()
         self.answer({"failing": 503, "throttling": 429}.get(ROLE, 200), {})
 
     do_HEAD = do_GET

@@ -1,3 +1,8 @@
+mod recreate;
+mod runtimes;
+mod safety;
+mod speed;
+
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -222,7 +227,7 @@ fn with_no_source_it_parks_quietly_until_a_mirror_returns() {
         json!({"c0": [first, second]}).to_string()
     );
 
-    // A write of any kind, even one that changes nothing, is a review.
+    // Each request for a move is a review.
     let reviews = || install::total("admission_duration_seconds_count");
     let (before, since) = (reviews(), Instant::now());
     eventually(
@@ -343,8 +348,17 @@ fn a_private_mirrors_secret_is_copied_rotated_and_withdrawn() {
         .iter()
         .for_each(|namespace| namespace.label("rewrite"));
     timed("the copy", || data(&namespace) == data(&system));
+    let copy = namespace.get("secrets/login");
+    system.kubectl("delete secret login").ok();
+    eventually("the replicas to miss it", || {
+        install::logs().matches("any copies stay").count() == 2
+    });
     login(&system, "open-sesame");
     timed("the rotation", || data(&namespace) == data(&system));
+    assert_eq!(
+        namespace.get("secrets/login")["metadata"]["uid"],
+        copy["metadata"]["uid"]
+    );
     namespace.apply(&pod("new", &["quay.io/app:1"]));
     eventually("the new Pod to run", || {
         namespace.runs_from("new", &format!("{PRIVATE}/q/app:1"))

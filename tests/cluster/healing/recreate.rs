@@ -1,0 +1,84 @@
+//! `healer.recreate`, with a mirror that wants a login.
+
+use serde_json::{Value, json};
+
+use crate::common::*;
+use crate::install;
+use crate::lab::{self, Cleanup, PRIVATE};
+use crate::namespace::*;
+
+fn uids(namespace: &Namespace, test: &str) -> Vec<Value> {
+    let pods = namespace
+        .pods()
+        .into_iter()
+        .filter(|pod| pod["metadata"]["labels"]["test"] == test);
+    pods.map(|pod| pod["metadata"]["uid"].clone()).collect()
+}
+
+#[test]
+#[ignore = "needs the lab: make test-cluster"]
+fn controllers_pods_are_revived_and_jobs_bare_pods_and_hopeless_ones_are_left() {
+    let may_evict = || {
+        run("kubectl auth can-i create pods --subresource=eviction --as=system:serviceaccount:kube-system:mirrorhook").code == 0
+    };
+    install::plain();
+    assert!(!may_evict());
+    let _remove = Cleanup("kubectl -n kube-system delete secret login".into());
+    sh(&format!(
+        "kubectl -n kube-system create secret docker-registry login --docker-server={PRIVATE} \
+         --docker-username=puller --docker-password=open-sesame"
+    ));
+    install::with(json!({"copyPullSecrets": ["login"], "healer": {"recreate": true}}));
+    assert!(may_evict());
+    install::set_rules(&format!(
+        "rules: [{{from: quay.io, to: {PRIVATE}/q}}]\nregistries: {{'{PRIVATE}': {{pullSecret: login}}}}"
+    ));
+    lab::push(&[&format!("{PRIVATE}/q/revived:1")]);
+
+    let (namespace, hopeless) = (
+        Namespace::new("recreate", None),
+        Namespace::new("recreate-hopeless", None),
+    );
+    let three = json!({"spec": {"replicas": 3}});
+    for kind in ["StatefulSet", "DaemonSet", "Job"] {
+        namespace.apply(&workload(kind, spec(&["quay.io/revived:1"])));
+    }
+    namespace.apply(&merged(
+        workload("Deployment", spec(&["quay.io/revived:1"])),
+        three.clone(),
+    ));
+    namespace.apply(&pod("bare", &["quay.io/revived:1"]));
+    hopeless.apply(&merged(
+        workload("Deployment", spec(&["quay.io/absent:1"])),
+        three,
+    ));
+    eventually("all to be stuck", || {
+        namespace.has(7, is_stuck) && hopeless.has(3, is_stuck)
+    });
+    let left_alone = || [uids(&namespace, "job"), uids(&namespace, "bare")];
+    let (before, hopeless_before) = (left_alone(), uids(&hopeless, "deployment"));
+    let survivors = || {
+        uids(&hopeless, "deployment")
+            .iter()
+            .filter(|uid| hopeless_before.contains(uid))
+            .count()
+    };
+
+    hopeless.label("rewrite");
+    namespace.label("rewrite");
+    timed("five successors run", || namespace.has(5, is_running));
+    assert_eq!(left_alone(), before);
+    assert_eq!(namespace.events("EvictingStuckPod").len(), 3);
+    eventually("the one trial to fail", || {
+        !hopeless.events("AllSourcesFailed").is_empty()
+    });
+    assert_eq!(survivors(), 2);
+
+    sh("kubectl -n kube-system rollout restart deployment/mirrorhook");
+    install::await_rollout();
+    assert_eq!(
+        (survivors(), install::total("evictions_total")),
+        (2, 0.0),
+        "new replicas forgot the brake"
+    );
+}
