@@ -19,6 +19,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The webhook's certificate expires within a week and has not been renewed.
+      - alert: MirrorhookWatchDown
+        expr: min by (resource) (mirrorhook_watch_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica cannot watch {{ $labels.resource }}, so it acts on old knowledge. Its log says why.
       - alert: MirrorhookMirrorDown
         expr: min by (registry) (mirrorhook_mirror_up) == 0
         for: 5m
