@@ -59,7 +59,7 @@ rules:
     verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [list, watch, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -147,6 +147,9 @@ spec:
       labels:
         app.kubernetes.io/instance: mirrorhook
         app.kubernetes.io/name: mirrorhook
+        sidecar.istio.io/inject: "false"
+      annotations:
+        linkerd.io/inject: disabled
     spec:
       serviceAccountName: mirrorhook
       enableServiceLinks: false
@@ -223,6 +226,8 @@ metadata:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
     app.kubernetes.io/version: 0.1.0
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: rewrite.mirrorhook.io
     admissionReviewVersions: [v1]
@@ -248,6 +253,17 @@ webhooks:
         operator: NotIn
         values:
         - mirrorhook
+    matchConditions:
+      - name: changes-an-image-or-our-annotations
+        expression: >-
+          request.operation == 'CREATE'
+          || object.spec.?containers.orValue([]).map(c, c.image) != oldObject.spec.?containers.orValue([]).map(c, c.image)
+          || object.spec.?initContainers.orValue([]).map(c, c.image) != oldObject.spec.?initContainers.orValue([]).map(c, c.image)
+          || object.spec.?ephemeralContainers.orValue([]).map(c, c.image) != oldObject.spec.?ephemeralContainers.orValue([]).map(c, c.image)
+          || object.spec.?volumes.orValue([]).map(v, v.?image.?reference.orValue(''))
+          != oldObject.spec.?volumes.orValue([]).map(v, v.?image.?reference.orValue(''))
+          || ['mirrorhook.io/original-images', 'mirrorhook.io/failed-images', 'mirrorhook.io/move'].exists(key,
+          object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
   - name: enforce.mirrorhook.io
     admissionReviewVersions: [v1]
     clientConfig:
@@ -272,6 +288,17 @@ webhooks:
         operator: NotIn
         values:
         - mirrorhook
+    matchConditions:
+      - name: changes-an-image-or-our-annotations
+        expression: >-
+          request.operation == 'CREATE'
+          || object.spec.?containers.orValue([]).map(c, c.image) != oldObject.spec.?containers.orValue([]).map(c, c.image)
+          || object.spec.?initContainers.orValue([]).map(c, c.image) != oldObject.spec.?initContainers.orValue([]).map(c, c.image)
+          || object.spec.?ephemeralContainers.orValue([]).map(c, c.image) != oldObject.spec.?ephemeralContainers.orValue([]).map(c, c.image)
+          || object.spec.?volumes.orValue([]).map(v, v.?image.?reference.orValue(''))
+          != oldObject.spec.?volumes.orValue([]).map(v, v.?image.?reference.orValue(''))
+          || ['mirrorhook.io/original-images', 'mirrorhook.io/failed-images', 'mirrorhook.io/move'].exists(key,
+          object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -281,6 +308,8 @@ metadata:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
     app.kubernetes.io/version: 0.1.0
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: deny.mirrorhook.io
     admissionReviewVersions: [v1]
@@ -379,6 +408,13 @@ webhooks:
         operator: NotIn
         values:
         - mirrorhook
+    matchConditions:
+      - name: brings-an-image
+        expression: >-
+          request.operation == 'CREATE'
+          || object.spec.?containers.orValue([]).map(c, c.image) != oldObject.spec.?containers.orValue([]).map(c, c.image)
+          || object.spec.?initContainers.orValue([]).map(c, c.image) != oldObject.spec.?initContainers.orValue([]).map(c, c.image)
+          || object.spec.?ephemeralContainers.orValue([]).map(c, c.image) != oldObject.spec.?ephemeralContainers.orValue([]).map(c, c.image)
   - name: rules.mirrorhook.io
     admissionReviewVersions: [v1]
     clientConfig:

@@ -1,7 +1,7 @@
-{{/* The user's selector with more expressions. Takes (list SELECTOR EXPRESSIONS). */}}
+{{/* The user's `selector`, with more `expressions`. */}}
 {{- define "mirrorhook.narrowed" -}}
-{{- $own := first . | default dict }}
-{{- $selector := dict "matchExpressions" (concat (last .) ($own.matchExpressions | default list)) }}
+{{- $own := .selector | default dict }}
+{{- $selector := dict "matchExpressions" (concat .expressions ($own.matchExpressions | default list)) }}
 {{- with $own.matchLabels }}{{ $_ := set $selector "matchLabels" . }}{{ end }}
 {{- toYaml $selector }}
 {{- end }}
@@ -9,7 +9,7 @@
 {{/* Our own Pods must start while no replica is there to answer. */}}
 {{- define "mirrorhook.objectSelector" -}}
 {{- $notOurs := dict "key" "app.kubernetes.io/name" "operator" "NotIn" "values" (list "mirrorhook") }}
-{{- include "mirrorhook.narrowed" (list .Values.objectSelector (list $notOurs)) }}
+{{- include "mirrorhook.narrowed" (dict "selector" .Values.objectSelector "expressions" (list $notOurs)) }}
 {{- end }}
 
 {{/* A selector as `kubectl -l` takes it, so that the healer sees what the webhooks see. */}}
@@ -23,26 +23,25 @@
 {{- join "," $terms }}
 {{- end }}
 
-{{/* Takes (list $ OPERATOR): In or NotIn the namespaces that never fail closed. */}}
+{{/* Takes `root`, and the `operator` In or NotIn, for the namespaces that never fail closed. */}}
 {{- define "mirrorhook.failOpen" -}}
-{{- $names := append ((first .).Values.failOpenNamespaces | default list) (first .).Release.Namespace | uniq }}
-{{- toYaml (dict "key" "kubernetes.io/metadata.name" "operator" (last .) "values" $names) }}
+{{- $names := append (.root.Values.failOpenNamespaces | default list) .root.Release.Namespace | uniq }}
+{{- toYaml (dict "key" "kubernetes.io/metadata.name" "operator" .operator "values" $names) }}
 {{- end }}
 
 {{/*
-Takes (list $ NAME PATH FAILURE_POLICY). Defaults are spelled out and caBundle is left to the
+Takes `root`, `name`, `path` and `policy`. Defaults are spelled out and caBundle is left to the
 server, so that GitOps tools see no drift.
 */}}
 {{- define "mirrorhook.webhook" -}}
-{{- $root := first . -}}
-name: {{ index . 1 }}.mirrorhook.io
+name: {{ .name }}.mirrorhook.io
 admissionReviewVersions: [v1]
 clientConfig:
-  service: {name: mirrorhook, namespace: {{ $root.Release.Namespace | quote }}, path: {{ index . 2 }}, port: 443}
-failurePolicy: {{ index . 3 }}
+  service: {name: mirrorhook, namespace: {{ .root.Release.Namespace | quote }}, path: {{ .path }}, port: 443}
+failurePolicy: {{ .policy }}
 matchPolicy: Equivalent
 sideEffects: None
-timeoutSeconds: {{ $root.Values.timeoutSeconds }}
+timeoutSeconds: {{ .root.Values.timeoutSeconds }}
 {{- end }}
 
 {{/* Takes the operations on Pods. Debug containers go with CREATE. */}}
@@ -56,4 +55,24 @@ rules:
 
 {{- define "mirrorhook.modeIs" -}}
 {{ toYaml (dict "key" "mirrorhook.io/mode" "operator" "In" "values" (list .)) }}
+{{- end }}
+
+{{/* In CEL: whether a request creates a Pod or changes a container's image. */}}
+{{- define "mirrorhook.bringsAnImage" -}}
+request.operation == 'CREATE'
+{{- range list "containers" "initContainers" "ephemeralContainers" }}
+|| object.spec.?{{ . }}.orValue([]).map(c, c.image) != oldObject.spec.?{{ . }}.orValue([]).map(c, c.image)
+{{- end }}
+{{- end }}
+
+{{/* Most updates change a label or a finalizer, and the API server need not ask us about those. */}}
+{{- define "mirrorhook.concernsUs" -}}
+matchConditions:
+  - name: changes-an-image-or-our-annotations
+    expression: >-
+      {{- include "mirrorhook.bringsAnImage" . | nindent 6 }}
+      || object.spec.?volumes.orValue([]).map(v, v.?image.?reference.orValue(''))
+      != oldObject.spec.?volumes.orValue([]).map(v, v.?image.?reference.orValue(''))
+      || ['mirrorhook.io/original-images', 'mirrorhook.io/failed-images', 'mirrorhook.io/move'].exists(key,
+      object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
 {{- end }}

@@ -2,21 +2,22 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "mirrorhook.clusterMetadata" (list . "mirrorhook") | nindent 2 }}
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
-  {{- range list (list "deny" "Fail" "NotIn") (list "open.deny" "Ignore" "In") }}
-  - {{ include "mirrorhook.webhook" (list $ (first .) "/validate" (index . 1)) | indent 4 | trim }}
+  {{- range list
+    (dict "name" "deny" "policy" "Fail" "operator" "NotIn")
+    (dict "name" "open.deny" "policy" "Ignore" "operator" "In") }}
+  - {{ include "mirrorhook.webhook" (dict "root" $ "name" .name "path" "/validate" "policy" .policy) | indent 4 | trim }}
     {{- include "mirrorhook.podRules" (list "CREATE" "UPDATE") | nindent 4 }}
     namespaceSelector:
       matchExpressions:
         - {{ include "mirrorhook.modeIs" "enforce" | indent 10 | trim }}
-        - {{ include "mirrorhook.failOpen" (list $ (last .)) | indent 10 | trim }}
+        - {{ include "mirrorhook.failOpen" (dict "root" $ "operator" .operator) | indent 10 | trim }}
     matchConditions:
       - name: brings-an-image
         expression: >-
-          request.operation == 'CREATE'
-          {{- range list "containers" "initContainers" "ephemeralContainers" }}
-          || object.spec.?{{ . }}.orValue([]).map(c, c.image) != oldObject.spec.?{{ . }}.orValue([]).map(c, c.image)
-          {{- end }}
+          {{- include "mirrorhook.bringsAnImage" $ | nindent 10 }}
       - name: not-our-own
         expression: >-
           !(request.operation == 'CREATE' && request.namespace == '{{ $.Release.Namespace }}'
@@ -28,14 +29,18 @@ webhooks:
           && 'kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))
   {{- end }}
   {{- /* Here it sees each Pod once, with every sidecar injected. */}}
-  - {{ include "mirrorhook.webhook" (list . "audit" "/audit" "Ignore") | indent 4 | trim }}
+  - {{ include "mirrorhook.webhook" (dict "root" . "name" "audit" "path" "/audit" "policy" "Ignore") | indent 4 | trim }}
     {{- include "mirrorhook.podRules" (list "CREATE" "UPDATE") | nindent 4 }}
     namespaceSelector:
-      {{- include "mirrorhook.narrowed" (list .Values.namespaceSelector (list (include "mirrorhook.modeIs" "audit" | fromYaml))) | nindent 6 }}
+      {{- include "mirrorhook.narrowed" (dict "selector" .Values.namespaceSelector "expressions" (list (include "mirrorhook.modeIs" "audit" | fromYaml))) | nindent 6 }}
     objectSelector:
       {{- include "mirrorhook.objectSelector" . | nindent 6 }}
+    matchConditions:
+      - name: brings-an-image
+        expression: >-
+          {{- include "mirrorhook.bringsAnImage" . | nindent 10 }}
   {{- if .Values.validateRules }}
-  - {{ include "mirrorhook.webhook" (list . "rules" "/validate-rules" "Ignore") | indent 4 | trim }}
+  - {{ include "mirrorhook.webhook" (dict "root" . "name" "rules" "path" "/validate-rules" "policy" "Ignore") | indent 4 | trim }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps], scope: Namespaced}
     namespaceSelector:
