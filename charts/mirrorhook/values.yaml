@@ -117,10 +117,25 @@ metrics:
     labels:
       grafana_dashboard: "1"
 
-# A CronJob that runs `mirrorhook sync --cluster`.
+# Copies the cluster's images to the mirrors; see docs/sync.md.
 sync:
+  # A CronJob that runs `mirrorhook sync --cluster`.
   enabled: false
   schedule: "17 * * * *"
+  # In its place, a Deployment that copies each image as soon as an opted-in namespace names it.
+  watch: false
+  # The upstream prefixes that the watcher may read with a login. Any opted-in namespace can have their images copied.
+  privateSources: []
+  # Also search these for images, such as [configmaps, plans.upgrade.cattle.io]. It gets the right to list them.
+  mentionResources: []
+  # A ConfigMap with rules under rules.yaml that say where else images can be had.
+  sourceRulesConfigMap: ""
+  # Any of aws, google and azure, to log in by workload identity.
+  cloudLogin: []
+  # Such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
+  # Such as azure.workload.identity/use: "true".
+  podLabels: {}
   # More flags, such as [--check].
   args: []
   # A kubernetes.io/dockerconfigjson Secret with logins for the sources and mirrors.

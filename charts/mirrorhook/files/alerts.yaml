@@ -50,3 +50,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The API server let requests through without an answer from mirrorhook.
+      - alert: MirrorhookSyncFailing
+        expr: max(mirrorhook_sync_images{state="failed"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} images in use cannot be copied to the mirror. The log of mirrorhook-sync names them."
+      - alert: MirrorhookSyncOverLimit
+        expr: max(mirrorhook_sync_objects_over_limit) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A namespace or the cluster names more images than sync --watch follows, and the rest are not copied.
+      - alert: MirrorhookSyncBlind
+        expr: min(mirrorhook_sync_ready) == 0 or min(mirrorhook_sync_watch_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: sync --watch has no rules or cannot watch the cluster, so new images are not copied.
