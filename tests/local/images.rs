@@ -201,3 +201,11 @@ fn aliases_past_the_limit_are_refused() {
             .fails(2, "over the limit of 16 MiB");
     }
 }
+
+#[test]
+fn a_record_counts_only_if_it_fits_its_image() {
+    let originals = json!({"moved": "nginx:1.27", "edited": "busybox:7"});
+    let pod = json!({"kind": "Pod", "metadata": {"annotations": {"mirrorhook.io/original-images": originals.to_string()}},
+        "spec": {"containers": [{"name": "moved", "image": "m.test/docker.io/library/nginx:1.27"}, {"name": "edited", "image": "redis:7"}]}});
+    assert_eq!(images(pod.to_string()).ok(), BOTH);
+}
