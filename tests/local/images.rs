@@ -70,7 +70,7 @@ const LISTS: &[&str] = &[
     "docker pull nginx:1.27\nsudo k3s ctr images pull redis:7\n",
     "[config/images] Pulled nginx:1.27\n[config/images] Pulled redis:7\n",
     "nginx:1.27,web\nredis:7,cache\n",
-    "copied  nginx:1.27 -> m.test/nginx:1.27\npresent redis:7 -> m.test/redis:7\n1 copied, 1 present\n",
+    "copied  nginx:1.27 -> m.test/nginx:1.27\nskipped redis:7: a rule keeps it\n1 copied, 1 present\n",
     "image\nnginx:1.27\nredis:7\n",
     "owner,image\n\"web, shop\",nginx:1.27\n,\ncache,redis:7\n",
     "#,note,image\n1,\"two\nlines\",nginx:1.27\n# old,,busybox\n2,see #12,redis:7\n",

@@ -84,7 +84,10 @@ impl<'t> Row<'t> {
     fn new(line: Line<'t>) -> Self {
         // Our own output goes on with destinations, or with a reason.
         let text = line.text.split(" -> ").next().unwrap_or_default();
-        let text = text.split(" (").next().unwrap_or_default();
+        let mut text = text.split(" (").next().unwrap_or_default();
+        if LEADERS.iter().any(|leader| text.starts_with(leader)) {
+            text = text.split(": ").next().unwrap_or_default();
+        }
         let is_numbering = |word: &str| word.trim_end_matches(['.', ')']).parse::<u32>().is_ok();
         let mut words: Vec<&str> = text
             .split([' ', '\t', ',', ';', '|'])
