@@ -305,9 +305,13 @@ impl<'a> Syncer<'a> {
         }
         let store = self.store(self.saved);
         let lookup = self.look_up(task, store, &task.destination, Access::READ);
-        let Lookup::Found(sighting) = lookup.await else {
+        let Lookup::Found(mut sighting) = lookup.await else {
             return None;
         };
+        // The mirror's tag may have moved between the two looks at it.
+        if self.saved.is_none() {
+            sighting.origin.tag_right = TagRight::Leave;
+        }
         let options = Options {
             platforms: Vec::new(),
             signatures: false,
