@@ -24,10 +24,10 @@ pub struct RulesSource {
 pub struct ClusterAccess {
     /// The kubeconfig context
     #[arg(long)]
-    context: Option<String>,
+    pub context: Option<String>,
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
 }
 
 impl ClusterAccess {

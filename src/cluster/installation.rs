@@ -9,7 +9,7 @@ use super::certificates::bundle::WebhookConfiguration;
 use super::{Api, Collection, NAME};
 use crate::rules::{Rules, RulesError};
 
-const USUAL_NAMESPACE: &str = "kube-system";
+pub const USUAL_NAMESPACE: &str = "kube-system";
 
 /// Each part is there, missing, or hidden from this user.
 pub type Found<T> = Result<Option<T>, ApiError>;
@@ -23,6 +23,11 @@ pub struct Installation {
 impl Installation {
     /// Fails only if the cluster cannot be reached, or will not have us at all.
     pub async fn find(api: &Api) -> Result<Self, ApiError> {
+        Self::find_or_expect_in(api, USUAL_NAMESPACE).await
+    }
+
+    /// `expected` is the namespace to take when no webhook names one.
+    pub async fn find_or_expect_in(api: &Api, expected: &str) -> Result<Self, ApiError> {
         let webhooks: Found<WebhookConfiguration> =
             match api.get(&Collection::mutating_webhooks(), NAME).await {
                 Err(error) if error.code() != Some(403) => return Err(error),
@@ -35,7 +40,7 @@ impl Installation {
             .flat_map(|w| &w.client_config.service);
         let namespace = services
             .next()
-            .map_or(USUAL_NAMESPACE, |service| &service.namespace)
+            .map_or(expected, |service| &service.namespace)
             .to_owned();
         let deployment = api
             .get(
@@ -52,24 +57,24 @@ impl Installation {
 
     /// The value that the chart gave a flag of `serve`; empty for a switch.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let pod = self
-            .deployment
-            .as_ref()
-            .ok()?
-            .as_ref()?
-            .spec
-            .as_ref()?
-            .template
-            .spec
-            .as_ref()?;
-        let mut args = pod
-            .containers
-            .iter()
-            .flat_map(|container| container.args.iter().flatten());
-        args.find_map(|arg| {
-            Some(arg.split_once('=').unwrap_or((arg, ""))).filter(|(flag, _)| *flag == name)
-        })
-        .map(|flag| flag.1)
+        self.flags(name).next()
+    }
+
+    pub fn flags<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
+        let deployment = self.deployment.iter().flatten();
+        let pod = deployment.filter_map(|found| found.spec.as_ref()?.template.spec.as_ref());
+        pod.flat_map(|pod| &pod.containers)
+            .flat_map(|container| container.args.iter().flatten())
+            .map(|argument| argument.split_once('=').unwrap_or((argument, "")))
+            .filter(move |(flag, _)| *flag == name)
+            .map(|(_, value)| value)
+    }
+
+    /// The Helm release that the Deployment belongs to.
+    pub fn release(&self) -> Option<&str> {
+        let deployment = self.deployment.iter().flatten().next()?;
+        let annotations = deployment.metadata.annotations.as_ref()?;
+        Some(annotations.get("meta.helm.sh/release-name")?)
     }
 
     pub fn config_map(&self) -> &str {

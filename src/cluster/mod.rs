@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod certificates;
+pub mod controllers;
 pub mod endpoint;
 pub mod events;
 pub mod healer;

@@ -1,233 +1,251 @@
-//! The commands that the doctor suggests. Whatever comes from a Pod goes in as one shell word.
+//! The commands that the doctor suggests.
+//!
+//! They may be run much later, so each that could do harm checks first that it still cannot. Whatever
+//! comes from the cluster goes in as one shell word. What only the user knows is a shell variable that
+//! stops the command while it is unset.
 
-use super::Scene;
-use super::patient::{Patient, Symptom};
-use super::report::Stuck;
+use super::layout::Layout;
+use super::observed::ObservedPod;
+use super::scene::{Installed, Scene};
 use crate::cluster::NAME;
-use crate::healing::Sources;
-use crate::image::Reference;
-use crate::pod::pull_failure::Cause;
-use crate::pod::{MODE_LABEL, Slot};
-use crate::rules::{Reason, Rules};
-use crate::text::{Printable, shell_word};
+use crate::pod::{MODE_LABEL, Mode};
+use crate::text::shell_word;
 
-pub const NOT_OPTED_IN: &str = "namespace-not-opted-in";
-pub const OLDER_THAN_INSTALL: &str = "older-than-install";
-/// Made before its namespace's label or its rule, or while no replica answered.
-pub const NOT_REWRITTEN: &str = "not-rewritten";
-
-fn kubectl(namespace: &str) -> String {
-    format!("kubectl -n {}", shell_word(namespace))
+/// What to do, in words and as a command.
+#[derive(Debug)]
+pub struct Remedy {
+    pub advice: String,
+    pub fix: String,
 }
 
-pub fn our_kubectl(scene: &Scene<'_>) -> String {
-    kubectl(&scene.installation.namespace)
-}
-
-pub fn our_logs(scene: &Scene<'_>) -> String {
-    format!(
-        "{} logs -l app.kubernetes.io/name={NAME}",
-        our_kubectl(scene)
-    )
-}
-
-pub fn edit_rules(scene: &Scene<'_>) -> String {
-    if !scene.is_installed() {
-        return install(scene);
+impl Remedy {
+    pub fn new(advice: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            advice: advice.into(),
+            fix: fix.into(),
+        }
     }
-    format!(
-        "{} edit configmap {}",
-        our_kubectl(scene),
-        shell_word(scene.installation.config_map())
-    )
 }
 
-pub fn install(scene: &Scene<'_>) -> String {
-    format!(
-        "make install MIRROR={}",
-        shell_word(
-            scene
-                .question
-                .mirror
-                .as_deref()
-                .unwrap_or("registry.example.com/cache")
-        )
-    )
-}
-
-pub fn reinstall(scene: &Scene<'_>) -> String {
-    format!(
-        "helm -n {} upgrade {NAME} charts/{NAME} --reuse-values",
-        shell_word(&scene.installation.namespace)
-    )
-}
-
-pub fn opt_in(namespace: &str) -> String {
-    format!(
-        "kubectl label --overwrite namespace {} {MODE_LABEL}=rewrite",
-        shell_word(namespace)
-    )
+pub fn ask_for(variable: &str) -> String {
+    format!("\"${{{variable}:?}}\"")
 }
 
 pub fn try_registry(host: &str) -> String {
     format!("curl -i {}", shell_word(&format!("https://{host}/v2/")))
 }
 
-pub fn create_login(namespace: &str, secret: &str, host: &str) -> String {
-    let flags = format!(
-        "--docker-server={} --docker-username=USER --docker-password=PASSWORD",
-        shell_word(host)
-    );
+/// With a fallback, so that a running workload whose image the mirror lacks can still restart.
+pub fn rule_to(layout: &Layout) -> String {
     format!(
-        "{} create secret docker-registry {} {flags}",
-        kubectl(namespace),
-        shell_word(secret)
+        "{{from: \"{}\", to: \"{}\", fallback: true}}",
+        layout.from, layout.to
     )
 }
 
-fn recreate(patient: &Patient) -> String {
-    let (kubectl, workload) = (
-        kubectl(&patient.metadata().namespace),
-        shell_word(&patient.workload()),
-    );
-    match workload.split('/').next() {
-        Some("deployment" | "daemonset" | "statefulset") => {
-            format!("{kubectl} rollout restart {workload}")
-        }
-        Some("pod") => format!("{kubectl} get {workload} -o yaml | kubectl replace --force -f -"),
-        _ => format!("{kubectl} delete pod {}", shell_word(patient.name())),
+impl Scene {
+    pub fn kubectl(&self, namespace: &str) -> String {
+        format!("kubectl{} -n {}", self.flags.cluster, shell_word(namespace))
     }
-}
 
-pub fn look_into(patient: &Patient, symptom: &Symptom) -> String {
-    let (kubectl, pod) = (
-        kubectl(&patient.metadata().namespace),
-        shell_word(patient.name()),
-    );
-    match symptom.container.as_deref().filter(|_| symptom.has_run) {
-        Some(container) => format!("{kubectl} logs {pod} -c {}", shell_word(container)),
-        None => format!("{kubectl} describe pod {pod}"),
+    pub fn our_kubectl(&self) -> String {
+        self.kubectl(&self.our_namespace)
     }
-}
 
-pub fn for_bypass(scene: &Scene<'_>, patient: &Patient, reason: &str) -> Option<String> {
-    match reason {
-        NOT_OPTED_IN => Some(opt_in(&patient.metadata().namespace)),
-        OLDER_THAN_INSTALL | NOT_REWRITTEN => Some(recreate(patient)),
-        _ => (reason == Reason::NoRule.as_str()).then(|| edit_rules(scene)),
-    }
-}
-
-pub fn sandbox(message: &str) -> Stuck {
-    let image = message
-        .split('"')
-        .skip(1)
-        .find(|quoted| Reference::parse(quoted).is_ok_and(|image| image.host.is_some()));
-    let image = image.unwrap_or_default().to_owned();
-    Stuck {
-        container: "(sandbox)".into(),
-        rule: None,
-        cause: Cause::of_message(message).as_str(),
-        message: Printable(message, 1000).to_string(),
-        advice: "no webhook sees the sandbox image; set the runtime's sandbox_image (k3s: --pause-image) to this name"
-            .into(),
-        fix: format!("mirrorhook explain {}", shell_word(&image)),
-        original: image.clone(),
-        image,
-    }
-}
-
-/// What to do, in words and as a command.
-pub fn for_stuck(
-    scene: &Scene<'_>,
-    rules: &Rules,
-    patient: &Patient,
-    slot: &Slot<'_>,
-    sources: &Sources<'_>,
-    cause: Cause,
-) -> (String, String) {
-    let namespace = &patient.metadata().namespace;
-    let host = Reference::parse(slot.image)
-        .map(|image| image.registry().into_owned())
-        .unwrap_or_default();
-    let set_image = || {
+    pub fn our_logs(&self) -> String {
         format!(
-            "{} set image {} {}=IMAGE",
-            kubectl(namespace),
-            shell_word(&patient.workload()),
-            shell_word(slot.name)
+            "{} logs -l app.kubernetes.io/name={NAME}",
+            self.our_kubectl()
         )
-    };
-    let is_routed = sources.from.is_some();
-    let is_on_its_mirror = sources.offers(slot.image) && slot.image != sources.original;
-    let is_opted_out = scene.mode(namespace).is_some_and(|mode| !mode.rewrites());
+    }
 
-    let (advice, fix) = match cause {
-        Cause::BadName => ("correct the image's name", set_image()),
-        _ if is_routed && !is_on_its_mirror && !scene.is_installed() => (
-            "install, and opt the namespace in",
-            format!("{} && {}", install(scene), opt_in(namespace)),
-        ),
-        _ if is_routed && !is_on_its_mirror && is_opted_out => {
-            ("its namespace has not opted in", opt_in(namespace))
+    pub fn describe(&self, namespace: &str, object: &str) -> String {
+        format!(
+            "{} describe {}",
+            self.kubectl(namespace),
+            shell_word(object)
+        )
+    }
+
+    /// `install` or `sync`, which talk to both the cluster and the registries.
+    fn mirrorhook(&self, command: &str) -> String {
+        format!(
+            "mirrorhook {command}{}{}",
+            self.flags.cluster, self.flags.registry
+        )
+    }
+
+    /// Adds the cluster's flags to a command, which may end in one pipe or one redirection.
+    pub fn in_this_cluster(&self, command: &str) -> String {
+        let flags = &self.flags.cluster;
+        match (command.rsplit_once(" | "), command.rsplit_once(" >")) {
+            (Some((first, second)), _) => format!("{first}{flags} | {second}{flags}"),
+            (None, Some((command, file))) => format!("{command}{flags} >{file}"),
+            (None, None) => format!("{command}{flags}"),
         }
-        _ if sources.lacking_secret.is_some() => (
-            "a mirror needs a pull Secret, which only a new Pod can get",
-            recreate(patient),
-        ),
-        _ if is_routed && !sources.offers(slot.image) => (
-            "it has not been moved to its mirror; a new Pod will be",
-            recreate(patient),
-        ),
-        Cause::Missing | Cause::WrongArchitecture if is_routed => (
-            "copy it to the mirror, if its source has it",
+    }
+
+    /// `more` is further flags, each after a space.
+    pub fn install(&self, more: &str) -> String {
+        let mut command = self.mirrorhook("install");
+        if self.installed == Installed::No && self.flags.rules.is_empty() {
+            command += &format!(" --mirror {}", ask_for("MIRROR"));
+        } else if self.installed == Installed::No {
+            command += &self.flags.rules;
+        }
+        command + more
+    }
+
+    /// Puts back a part that has been deleted.
+    pub fn reinstall(&self) -> String {
+        match self.installed {
+            Installed::Otherwise => format!("kubectl{} apply -k deploy", self.flags.cluster),
+            _ => self.install(""),
+        }
+    }
+
+    pub fn edit_rules(&self) -> String {
+        match self.installed {
+            Installed::No => self.install(""),
+            _ => format!(
+                "{} edit configmap {}",
+                self.our_kubectl(),
+                shell_word(&self.config_map)
+            ),
+        }
+    }
+
+    /// `install` fills the mirror first, and keeps the rule in the release's values.
+    pub fn add_rule(&self, rule: &str, opt_in: Option<&str>) -> String {
+        let is_in_values = self.installed != Installed::Otherwise && self.config_map == NAME;
+        if !is_in_values {
+            return self.edit_rules();
+        }
+        let mut more = format!(" --rule {}", shell_word(rule));
+        if let Some(namespace) = opt_in {
+            more += &format!(" --opt-in {}", shell_word(namespace));
+        }
+        self.install(&more)
+    }
+
+    /// Copies only what the mirror lacks.
+    pub fn sync(&self, namespace: &str, images: &[&str]) -> String {
+        let images: Vec<String> = images.iter().map(|image| shell_word(image)).collect();
+        format!(
+            "{} -n {} {}",
+            self.mirrorhook("sync"),
+            shell_word(namespace),
+            images.join(" ")
+        )
+    }
+
+    pub fn check_mirror(&self, namespace: &str, images: &[&str]) -> String {
+        format!("{} --check", self.sync(namespace, images))
+    }
+
+    pub fn label(&self, namespace: &str, mode: Mode) -> String {
+        format!(
+            "kubectl{} label --overwrite namespace {} {MODE_LABEL}={}",
+            self.flags.cluster,
+            shell_word(namespace),
+            mode.as_str()
+        )
+    }
+
+    /// The label sends every later Pod of the namespace to the mirror, so the mirror must have them all.
+    pub fn opt_in(&self, namespace: &str, mode: Mode, must_copy: bool) -> String {
+        if self.installed == Installed::No {
+            return self.install(&format!(" --opt-in {}", shell_word(namespace)));
+        }
+        let mut fill = self.sync(namespace, &["--cluster"]);
+        if !must_copy {
+            fill += " --check";
+        }
+        format!("{fill} && {}", self.label(namespace, mode))
+    }
+
+    pub fn create_login(&self, namespace: &str, secret: &str, host: &str) -> String {
+        format!(
+            "{} create secret docker-registry {} --docker-server={} --docker-username={} --docker-password={}",
+            self.kubectl(namespace),
+            shell_word(secret),
+            shell_word(host),
+            ask_for("REGISTRY_USER"),
+            ask_for("REGISTRY_PASSWORD")
+        )
+    }
+
+    /// Where a pull Secret of the rules is kept: a copy would only be overwritten.
+    pub fn source_of_secret<'a>(&'a self, namespace: &'a str, secret: &str) -> &'a str {
+        if self.copied_secrets.iter().any(|copied| copied == secret) {
+            &self.our_namespace
+        } else {
+            namespace
+        }
+    }
+
+    /// Replaces the Pods of this one's revision that have never started, and no others.
+    /// `None` when every way would cost a Pod that runs, or a Job one of its tries.
+    pub fn replace_stuck(&self, pod: &ObservedPod, has_running_sibling: bool) -> Option<String> {
+        if !pod.is_pending() {
+            return None;
+        }
+        let kubectl = self.kubectl(pod.namespace());
+        let workload = shell_word(&pod.workload());
+        Some(match pod.kind().as_str() {
+            "job" if has_running_sibling => return None,
+            // The Pods that a suspension removes do not count as failures.
+            "job" => {
+                let suspend = |on: bool| {
+                    format!("{kubectl} patch {workload} -p '{{\"spec\":{{\"suspend\":{on}}}}}'")
+                };
+                let steps = [
+                    format!(
+                        "{kubectl} wait {workload} --for='jsonpath={{.status.ready}}=0' --timeout=0"
+                    ),
+                    suspend(true),
+                    format!("{kubectl} wait {workload} --for=condition=Suspended"),
+                    suspend(false),
+                ];
+                steps.join(" && ")
+            }
+            "pod" => {
+                let steps = [
+                    format!(
+                        "{kubectl} wait {workload} --for='jsonpath={{.status.phase}}=Pending' --timeout=0"
+                    ),
+                    format!("{kubectl} get {workload} -o yaml | {kubectl} replace --force -f -"),
+                ];
+                steps.join(" && ")
+            }
+            // A StatefulSet's rollout waits for the stuck Pod, so `rollout restart` would do nothing.
+            "deployment" | "statefulset" | "daemonset" | "replicaset" => {
+                let which = match pod.revision_label() {
+                    Some(label) => format!("-l {} --field-selector=", shell_word(&label)),
+                    None => format!("--field-selector=metadata.name={},", shell_word(pod.name())),
+                };
+                format!("{kubectl} delete pod {which}status.phase=Pending")
+            }
+            // Another controller may count the Pod as failed, or never make it again.
+            _ => return None,
+        })
+    }
+
+    pub fn set_image(&self, pod: &ObservedPod, container: &str) -> String {
+        let set_on = |object: &str| {
             format!(
-                "mirrorhook sync -n {} {}",
-                shell_word(namespace),
-                shell_word(sources.original)
-            ),
-        ),
-        Cause::Missing => ("no image has that name and tag; correct them", set_image()),
-        Cause::WrongArchitecture => ("use an image that is built for the node's CPU", set_image()),
-        Cause::Login => {
-            let named = rules
-                .registries
-                .get(&host)
-                .and_then(|registry| registry.pull_secret.as_deref());
-            let create = create_login(
-                namespace,
-                named
-                    .or(patient.pod.pull_secrets().next())
-                    .unwrap_or("NAME"),
-                &host,
-            );
-            (
-                "it needs a valid login, named as the rules' pullSecret or in imagePullSecrets",
-                format!("{create} --dry-run=client -o yaml | kubectl apply -f -"),
+                "{} set image {} {}={}",
+                self.kubectl(pod.namespace()),
+                shell_word(object),
+                shell_word(container),
+                ask_for("IMAGE")
             )
+        };
+        match (pod.kind().as_str(), self.replace_stuck(pod, false)) {
+            ("statefulset", Some(replace)) => format!("{} && {replace}", set_on(&pod.workload())),
+            ("deployment" | "daemonset" | "statefulset", _) => set_on(&pod.workload()),
+            // A Job's template cannot change, but its Pod can.
+            _ => set_on(&pod.object()),
         }
-        Cause::UnknownCa => (
-            "on each node, trust the registry's CA, then restart the container runtime",
-            "sudo cp CA.crt /usr/local/share/ca-certificates/ && sudo update-ca-certificates"
-                .into(),
-        ),
-        _ if sources.reason == Some(Reason::NoRule) => (
-            "no rule covers it; add one for its registry",
-            edit_rules(scene),
-        ),
-        _ if sources.reason == Some(Reason::Paused) => {
-            (Reason::Paused.explanation(), edit_rules(scene))
-        }
-        _ => match sources
-            .reason
-            .filter(|reason| *reason != Reason::AlreadyMirrored)
-        {
-            Some(reason) => (reason.explanation(), set_image()),
-            None => (
-                "try the mirror from the node; a second `to` in its rule would take over",
-                try_registry(&host),
-            ),
-        },
-    };
-    (advice.into(), fix)
+    }
 }

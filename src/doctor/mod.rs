@@ -1,127 +1,134 @@
 //! Why is this Pod not starting, and is the mirror even in use? It only reads, and makes one dry run.
 
+mod bypass;
+mod clues;
+mod denials;
 mod fixes;
 mod installation;
-mod patient;
+pub mod layout;
+mod namespaces;
+pub mod observed;
 mod pods;
 mod proof;
 mod render;
+mod replicas;
 mod report;
+mod scene;
+pub mod self_hosted;
+pub mod stuck;
+#[cfg(test)]
+mod tests;
+pub mod wrap;
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub use render::render;
-use report::Report;
+pub use report::Report;
+pub use scene::Flags;
 
-use crate::cluster::api::ApiError;
 use crate::cluster::installation::Installation;
-use crate::cluster::namespaces::name_and_label;
 use crate::cluster::{Api, Collection};
-use crate::pod::{Mode, Policy};
-use crate::rules::{Health, Rules};
+use crate::registry::Client;
+use crate::rules::Rules;
+use observed::ObservedPod;
+use pods::Examiner;
+use scene::Scene;
 
+/// For one round of questions. A mirror that hangs must not hold up the report.
+const MIRROR_BUDGET: Duration = Duration::from_secs(12);
+
+#[derive(Default)]
 pub struct Question {
     pub namespace: Option<String>,
     /// To judge Pods by, in place of the installed ones.
     pub rules: Option<Rules>,
-    pub mirror: Option<String>,
+    /// Also say what `enforce` would deny.
+    pub preflight: bool,
+    pub flags: Flags,
 }
 
-/// What every part of the examination knows.
-struct Scene<'a> {
-    api: &'a Api,
-    question: &'a Question,
-    installation: &'a Installation,
-    /// The mode labels of the namespaces in view that the webhooks select. `None` when they are hidden.
-    labels: Option<BTreeMap<String, Option<String>>>,
-}
-
-impl Scene<'_> {
-    fn is_installed(&self) -> bool {
-        !matches!(
-            (&self.installation.webhooks, &self.installation.deployment),
-            (Ok(None), Ok(None) | Err(_))
-        )
-    }
-
-    fn mode(&self, namespace: &str) -> Option<Mode> {
-        let all_namespaces = self.installation.flag("--all-namespaces").is_some();
-        let label = self.labels.as_ref()?.get(namespace);
-        Some(label.map_or(Mode::Skip, |label| {
-            Mode::of_namespace(label.as_deref(), all_namespaces)
-        }))
-    }
-
-    fn rewriting_namespaces(&self) -> impl Iterator<Item = &str> {
-        let names = self
-            .labels
-            .iter()
-            .flat_map(|labels| labels.keys())
-            .map(String::as_str);
-        names.filter(|name| self.mode(name).is_some_and(Mode::rewrites))
-    }
-
-    fn policy<'p>(&self, namespace: &str, rules: &'p Rules, health: &'p Health) -> Policy<'p> {
-        Policy {
-            rules,
-            health,
-            mode: self.mode(namespace).unwrap_or(Mode::Rewrite),
-        }
-    }
-}
-
-pub async fn examine(api: &Api, question: Question) -> anyhow::Result<Report> {
-    let installation = Installation::find(api).await?;
+pub async fn examine(api: &Api, client: &Client, question: Question) -> anyhow::Result<Report> {
     let mut report = Report::default();
-    let labels = report.seen(
-        "the namespaces' labels",
-        mode_labels(api, &question, &installation).await,
-    );
-    let scene = Scene {
-        api,
-        question: &question,
-        installation: &installation,
-        labels,
-    };
+    let installation = Installation::find(api).await?;
+    let mut scene = Scene::of(&installation, question.flags);
+    let labels = namespaces::mode_labels(api, question.namespace.as_deref(), &installation).await;
+    scene.labels = report.seen("the namespaces' labels", labels);
+    let (pods, namespace) = list_pods(api, question.namespace.as_deref(), &mut report).await?;
 
-    let installed = installation::examine(&scene, &mut report).await;
-    let unknown = Rules::parse("")?;
-    let rules = question.rules.as_ref().or(installed.as_ref());
-    if rules.is_none() {
-        report.unseen.push(
-            "rules to judge Pods by, so the built-in one stands in; give --mirror or --rules"
-                .into(),
-        );
+    let installed = installation::examine(
+        api,
+        &installation,
+        &scene,
+        question.rules.is_some(),
+        &mut report,
+    )
+    .await;
+    let built_in = Rules::parse("")?;
+    let rules = question
+        .rules
+        .as_ref()
+        .or(installed.as_ref())
+        .unwrap_or_else(|| {
+            let what =
+                "rules to judge Pods by, so the built-in one stands in; give --mirror or --rules";
+            report.unseen.push(what.into());
+            &built_in
+        });
+
+    let homes = self_hosted::find(api, namespace, rules).await;
+    scene.traps = report
+        .seen("the Services and routes", homes)
+        .unwrap_or_default();
+    scene.traps.retain(|home| {
+        pods.iter()
+            .any(|pod| home.traps(pod.namespace(), &pod.pod, rules))
+    });
+    namespaces::examine(&scene, question.namespace.as_deref(), &mut report);
+    if let Some(rules) = &installed {
+        replicas::examine_metrics(api, &installation, &scene, rules, &mut report).await;
+        namespaces::examine_pull_secrets(api, &scene, rules, &mut report).await;
+        proof::dry_run(api, &installation, &scene, rules, &mut report).await;
     }
-    pods::examine(&scene, rules.unwrap_or(&unknown), &mut report).await?;
+    installation::examine_policy(api, &scene, installed.as_ref(), &mut report).await;
+    scene.is_broken = report.failed_checks().next().is_some();
+
+    let examiner = Examiner {
+        api,
+        client,
+        scene: &scene,
+        rules,
+        pods: &pods,
+        namespace,
+    };
+    examiner.failing_pods(&mut report).await;
+    denials::cannot_create(&examiner, &mut report).await;
+    if question.preflight {
+        denials::preflight(&examiner, &mut report).await?;
+    }
+    bypass::examine(&examiner, &mut report).await;
     Ok(report)
 }
 
-async fn mode_labels(
-    api: &Api,
-    question: &Question,
-    installation: &Installation,
-) -> Result<BTreeMap<String, Option<String>>, ApiError> {
-    let namespaces = Collection::new("v1", "namespaces", None)
-        .labelled(installation.flag("--namespace-selector"));
-    let Some(name) = &question.namespace else {
-        return Ok(api
-            .list(&namespaces, name_and_label)
-            .await?
-            .into_iter()
-            .collect());
+/// Also returns the namespace in view, which is the user's own when the others are hidden.
+async fn list_pods<'a>(
+    api: &'a Api,
+    namespace: Option<&'a str>,
+    report: &mut Report,
+) -> anyhow::Result<(Vec<ObservedPod>, Option<&'a str>)> {
+    let list = async |namespace| {
+        let pods = api
+            .list(&Collection::live_pods(namespace), ObservedPod::read)
+            .await;
+        pods.map(|pods| (pods, namespace))
     };
-    match api
-        .list(&namespaces.clone().named(name), name_and_label)
-        .await
-    {
-        Ok(found) => Ok(found.into_iter().collect()),
-        // Someone confined to a namespace may still get it by name.
-        Err(_) => Ok(name_and_label(
-            &api.get_text(&format!("{}/{name}", namespaces.path()))
-                .await?,
-        )
-        .into_iter()
-        .collect()),
-    }
+    let listed = match list(namespace).await {
+        Err(error) if error.code() == Some(403) && namespace.is_none() => {
+            report
+                .unseen
+                .push(format!("Pods outside {}: {error}", api.namespace()));
+            list(Some(api.namespace())).await
+        }
+        listed => listed,
+    };
+    listed.map_err(|error| anyhow::anyhow!("cannot list Pods (try -n NAMESPACE): {error}"))
 }

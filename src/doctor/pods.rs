@@ -1,391 +1,321 @@
-//! Sorts Pods into those that cannot pull, those that fail otherwise, and those that bypass the mirror.
+//! Sorts failing Pods into those that cannot pull and those that fail otherwise.
 
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
-use serde::Deserialize;
 
-use super::patient::{Patient, Symptom};
-use super::report::{Ailing, Bypass, Group, Report, Stuck};
-use super::{Scene, fixes};
-use crate::cluster::api::ApiError;
-use crate::cluster::list::whole;
-use crate::cluster::{Collection, NAME};
+use super::clues::{self, MAX_CLOSER_LOOKS};
+use super::layout::{self, Answer};
+use super::observed::{ObservedPod, Symptom};
+use super::report::{Ailing, Group, Report, Stuck};
+use super::scene::Scene;
+use super::stuck::{self, Case};
+use crate::cluster::Api;
+use crate::export::Runtime;
 use crate::healing::Sources;
 use crate::pod::pull_failure::Cause;
-use crate::pod::{Mode, Place, Records, Slot};
-use crate::rules::{Health, Reason, Rules, Selector};
-use crate::text::Printable;
+use crate::pod::{Records, Slot};
+use crate::registry::Client;
+use crate::rules::{Health, Rules};
+use crate::text::{Printable, shell_word};
 
-/// Each costs a request, for one Pod of a group.
-const MAX_CLOSER_LOOKS: usize = 100;
+const PARALLEL: usize = 8;
+
+/// Some Pods of one workload, and what the first of them shows.
+pub struct Alike<'p, F> {
+    pub first: &'p ObservedPod,
+    pub all: Vec<&'p ObservedPod>,
+    pub finding: F,
+}
 
 /// By namespace, workload, and what sets the finding apart.
-type Groups<'p, F> = BTreeMap<(&'p str, String, String), (Vec<&'p Patient>, F)>;
+pub struct Groups<'p, F>(BTreeMap<(&'p str, String, String), Alike<'p, F>>);
 
-fn join<'p, F>(groups: &mut Groups<'p, F>, patient: &'p Patient, topic: String, finding: F) {
-    let key = (&*patient.metadata().namespace, patient.workload(), topic);
-    groups
-        .entry(key)
-        .or_insert((Vec::new(), finding))
-        .0
-        .push(patient);
-}
+impl<'p, F> Groups<'p, F> {
+    pub fn new() -> Self {
+        Self(BTreeMap::new())
+    }
 
-fn group<F>(patients: &[&Patient], finding: F) -> Group<F> {
-    let (namespace, workload) = patients
-        .first()
-        .map(|first| (first.metadata().namespace.clone(), first.workload()))
-        .unwrap_or_default();
-    Group {
-        namespace,
-        workload,
-        pods: patients
-            .iter()
-            .map(|patient| patient.name().into())
-            .collect(),
-        finding,
+    pub fn add(&mut self, pod: &'p ObservedPod, topic: String, finding: F) {
+        let entry = self.0.entry((pod.namespace(), pod.workload(), topic));
+        entry
+            .or_insert(Alike {
+                first: pod,
+                all: Vec::new(),
+                finding,
+            })
+            .all
+            .push(pod);
+    }
+
+    pub fn into_vec(self) -> Vec<Alike<'p, F>> {
+        self.0.into_values().collect()
     }
 }
 
-pub async fn examine(scene: &Scene<'_>, rules: &Rules, report: &mut Report) -> anyhow::Result<()> {
-    let list = async |namespace| {
-        scene
-            .api
-            .list(&Collection::live_pods(namespace), Patient::read)
-            .await
-    };
-    let patients = match list(scene.question.namespace.as_deref()).await {
-        Err(error) if error.code() == Some(403) && scene.question.namespace.is_none() => {
-            report.seen::<()>(
-                &format!("Pods outside {}", scene.api.namespace()),
-                Err(error),
-            );
-            list(Some(scene.api.namespace())).await
-        }
-        listed => listed,
-    };
-    let patients = patients
-        .map_err(|error| anyhow::anyhow!("cannot list Pods (try -n NAMESPACE): {error}"))?;
-
-    let (mut stuck, mut ailing, mut bypassing) = (Groups::new(), Groups::new(), Groups::new());
-    let selector = scene
-        .installation
-        .flag("--pod-selector")
-        .and_then(Selector::parse);
-    for patient in &patients {
-        for (slot, message) in failing_pulls(patient) {
-            join(
-                &mut stuck,
-                patient,
-                format!("{} {}", slot.key(), slot.image),
-                (slot, message.to_owned()),
-            );
-        }
-        if let Some(symptom) = &patient.symptom {
-            join(
-                &mut ailing,
-                patient,
-                format!("{:?} {}", symptom.container, symptom.reason),
-                symptom,
-            );
-        }
-        if patient.is_running() && patient.metadata().label("app.kubernetes.io/name") != Some(NAME)
-        {
-            for (reason, images) in bypasses(scene, rules, patient, selector.as_ref()) {
-                join(
-                    &mut bypassing,
-                    patient,
-                    format!("{reason} {images:?}"),
-                    (reason, images),
-                );
-            }
-        }
-    }
-
-    let looks =
-        stream::iter(ailing.into_values().enumerate()).map(async |(index, (patients, symptom))| {
-            let first = patients.first().filter(|_| index < MAX_CLOSER_LOOKS);
-            (
-                futures_util::future::OptionFuture::from(
-                    first.map(|first| closer_look(scene, first, symptom)),
-                )
-                .await,
-                patients,
-                symptom,
-            )
-        });
-    for (clue, patients, symptom) in looks.buffered(8).collect::<Vec<_>>().await {
-        let clue = clue
-            .and_then(|clue| report.seen("logs or Events", clue))
-            .unwrap_or_default();
-        let Some(first) = patients.first() else {
-            continue;
-        };
-        match image_behind(first, symptom, &clue) {
-            Some((slot, cause)) => report.stuck.push(group(
-                &patients,
-                diagnose(scene, rules, first, &slot, cause, &clue),
-            )),
-            None if is_about_sandbox_image(&clue) => {
-                report.stuck.push(group(&patients, fixes::sandbox(&clue)))
-            }
-            None => {
-                let message = Printable(
-                    [&*symptom.message, &clue]
-                        .join(" | ")
-                        .trim_matches([' ', '|']),
-                    500,
-                )
-                .to_string();
-                let (container, reason, fix) = (
-                    symptom.container.clone(),
-                    symptom.reason.clone(),
-                    fixes::look_into(first, symptom),
-                );
-                report.not_an_image_problem.push(group(
-                    &patients,
-                    Ailing {
-                        container,
-                        reason,
-                        message,
-                        fix,
-                    },
-                ));
-            }
-        }
-    }
-    for (index, (patients, (slot, mut message))) in stuck.into_values().enumerate() {
-        let Some(first) = patients.first() else {
-            continue;
-        };
-        // Before 1.32 a back-off does not repeat the error.
-        if Cause::of_message(&message) == Cause::Unknown && index < MAX_CLOSER_LOOKS {
-            let events = report
-                .seen("logs or Events", events(scene, first).await)
-                .unwrap_or_default();
-            let is_its_error = |event: &Event| {
-                event
-                    .message
-                    .starts_with(&format!("Failed to pull image \"{}\"", slot.image))
-            };
-            message = events
-                .into_iter()
-                .rfind(is_its_error)
-                .map_or(message, |event| event.message);
-        }
-        report.stuck.push(group(
-            &patients,
-            diagnose(
-                scene,
-                rules,
-                first,
-                &slot,
-                Cause::of_message(&message),
-                &message,
-            ),
-        ));
-    }
-    for (patients, (reason, images)) in bypassing.into_values() {
-        let fix = patients
-            .first()
-            .and_then(|first| fixes::for_bypass(scene, first, reason));
-        report.bypassing.push(group(
-            &patients,
-            Bypass {
-                reason,
-                images,
-                fix,
-            },
-        ));
-    }
-    Ok(())
-}
-
-fn failing_pulls(patient: &Patient) -> Vec<(Slot<'_>, &str)> {
-    let failures = patient
-        .pod
-        .waiting()
-        .filter(|(_, waiting)| waiting.is_about_pulling());
-    let blamed = failures.filter_map(|(name, waiting)| {
-        let volume = patient
-            .pod
-            .slots()
-            .find(|slot| slot.place == Place::Volume && waiting.fails_to_pull(slot.image));
-        let slot = volume.or_else(|| {
-            patient
-                .pod
-                .slots()
-                .find(|slot| slot.place != Place::Volume && slot.name == name)
-        })?;
-        (slot.place != Place::EphemeralContainer).then_some((slot, &*waiting.message))
-    });
-    blamed.collect()
-}
-
-fn diagnose(
-    scene: &Scene<'_>,
-    rules: &Rules,
-    patient: &Patient,
-    slot: &Slot<'_>,
+struct Failure<'p> {
+    slot: Slot<'p>,
     cause: Cause,
-    message: &str,
-) -> Stuck {
-    let (namespace, health, records) = (
-        &patient.metadata().namespace,
-        Health::default(),
-        Records::read(&patient.pod),
-    );
-    let policy = scene.policy(namespace, rules, &health);
-    let sources = Sources::of(
-        &patient.pod,
-        slot,
-        records.original(slot),
-        patient.pod.context(namespace, policy),
-        policy,
-    );
-    let (advice, fix) = fixes::for_stuck(scene, rules, patient, slot, &sources, cause);
-    Stuck {
-        container: slot.key().into(),
-        original: sources.original.into(),
-        image: slot.image.into(),
-        rule: sources.from.map(String::from),
-        cause: cause.as_str(),
-        message: Printable(message, 1000).to_string(),
-        advice,
-        fix,
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Event {
-    reason: String,
     message: String,
-    last_timestamp: Option<String>,
 }
 
-/// Oldest first.
-async fn events(scene: &Scene<'_>, patient: &Patient) -> Result<Vec<Event>, ApiError> {
-    let pod = patient.metadata();
-    let events = Collection::core("events", &pod.namespace)
-        .matching(format!("involvedObject.uid={}", pod.uid));
-    let mut events: Vec<Event> = scene.api.list(&events, whole).await?;
-    events.retain(|event| !["Scheduled", "FailedScheduling"].contains(&&*event.reason));
-    events.sort_by(|a, b| a.last_timestamp.cmp(&b.last_timestamp));
-    Ok(events)
+/// All that an examination of the Pods draws on.
+pub struct Examiner<'a> {
+    pub api: &'a Api,
+    pub client: &'a Client,
+    pub scene: &'a Scene,
+    pub rules: &'a Rules,
+    pub pods: &'a [ObservedPod],
+    /// The one in view, if not all are.
+    pub namespace: Option<&'a str>,
 }
 
-/// The last line of its log, or else its last Event.
-async fn closer_look(
-    scene: &Scene<'_>,
-    patient: &Patient,
-    symptom: &Symptom,
-) -> Result<String, ApiError> {
-    let (true, Some(container)) = (symptom.has_run, &symptom.container) else {
-        let events = if symptom.container.is_none() {
-            events(scene, patient).await?
-        } else {
-            Vec::new()
-        };
-        return Ok(events
-            .last()
-            .map(|event| event.message.clone())
-            .unwrap_or_default());
-    };
-    let pods = Collection::core("pods", &patient.metadata().namespace);
-    let log = format!(
-        "{}/{}/log?container={container}&tailLines=1&limitBytes=2000",
-        pods.path(),
-        patient.name()
-    );
-    let line = match scene.api.get_text(&format!("{log}&previous=true")).await {
-        Ok(line) if !line.starts_with("unable to retrieve") => line,
-        _ => scene.api.get_text(&log).await?,
-    };
-    Ok(line.trim().into())
+impl<'a> Examiner<'a> {
+    pub async fn failing_pods(&self, report: &mut Report) {
+        let mut sandbox_failures = None;
+        if self.pods.iter().any(|pod| pod.lacks_sandbox) {
+            let found = clues::sandbox_failures(self.api, self.namespace).await;
+            sandbox_failures = report.seen("logs or Events", found);
+        }
+        let mut sandboxes = Groups::new();
+        let mut failures = Groups::new();
+        let mut ailing = Groups::new();
+        for pod in self.pods {
+            let key = (pod.namespace().to_owned(), pod.metadata().uid.clone());
+            if let Some(message) = sandbox_failures.as_ref().and_then(|all| all.get(&key))
+                && let Some(image) = clues::sandbox_image(message)
+                && pod.lacks_sandbox
+            {
+                sandboxes.add(pod, image.into(), (image, message));
+                continue;
+            }
+            for (slot, message) in pod.failing_pulls() {
+                let failure = Failure {
+                    slot,
+                    cause: Cause::of_message(message),
+                    message: message.into(),
+                };
+                failures.add(pod, format!("{} {}", slot.key(), slot.image), failure);
+            }
+            if let Some(symptom) = &pod.symptom {
+                ailing.add(
+                    pod,
+                    format!("{:?} {}", symptom.container, symptom.reason),
+                    symptom,
+                );
+            }
+        }
+
+        for Alike {
+            first,
+            all,
+            finding: (image, message),
+        } in sandboxes.into_vec()
+        {
+            let runtime = self.runtime(first, report).await;
+            let remedy = stuck::on_the_node(self.scene, runtime, "the sandbox image", image);
+            let finding = Stuck {
+                container: "(sandbox)".into(),
+                original: image.into(),
+                image: image.into(),
+                rule: None,
+                cause: Cause::of_message(message).as_str(),
+                message: Printable(message, 1000).to_string(),
+                advice: remedy.advice,
+                fix: remedy.fix,
+                is_ours: self.scene.is_ours(first),
+            };
+            report.stuck.push(Group::of(first, &all, finding));
+        }
+        let mut failures = failures.into_vec();
+        for group in failures.iter_mut().take(MAX_CLOSER_LOOKS) {
+            self.find_cause(group, report).await;
+        }
+        failures.extend(self.sort_ailing(ailing.into_vec(), report).await);
+        self.diagnose(failures, report).await;
+    }
+
+    async fn runtime(&self, pod: &ObservedPod, report: &mut Report) -> Option<Runtime> {
+        report.seen("the nodes", clues::runtime(self.api, &pod.node).await)?
+    }
+
+    /// Before Kubernetes 1.32 a back-off does not repeat the error, which is then only in an Event.
+    async fn find_cause(&self, group: &mut Alike<'_, Failure<'_>>, report: &mut Report) {
+        let failure = &mut group.finding;
+        if failure.cause != Cause::Unknown {
+            return;
+        }
+        let events = clues::events_of(self.api, group.first.metadata()).await;
+        let mut events = report
+            .seen("logs or Events", events)
+            .unwrap_or_default()
+            .into_iter();
+        let start = format!("Failed to pull image \"{}\"", failure.slot.image);
+        if let Some(event) = events.rfind(|event| event.message.starts_with(&start)) {
+            failure.cause = Cause::of_message(&event.message);
+            failure.message = event.message;
+        }
+    }
+
+    /// Reports those that have no image problem, and returns those that turn out to have one.
+    async fn sort_ailing(
+        &self,
+        groups: Vec<Alike<'a, &'a Symptom>>,
+        report: &mut Report,
+    ) -> Vec<Alike<'a, Failure<'a>>> {
+        let looks = groups.iter().take(MAX_CLOSER_LOOKS);
+        let looks =
+            stream::iter(looks).map(|group| clues::last_word(self.api, group.first, group.finding));
+        let mut clues = looks
+            .buffered(PARALLEL)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter();
+
+        let mut failures = Vec::new();
+        for Alike {
+            first,
+            all,
+            finding: symptom,
+        } in groups
+        {
+            let clue = clues
+                .next()
+                .and_then(|clue| report.seen("logs or Events", clue))
+                .unwrap_or_default();
+            if let Some((slot, cause)) = image_behind(first, symptom, &clue) {
+                failures.push(Alike {
+                    first,
+                    all,
+                    finding: Failure {
+                        slot,
+                        cause,
+                        message: clue,
+                    },
+                });
+                continue;
+            }
+            let fix = match &symptom.container {
+                Some(container) if symptom.has_run => format!(
+                    "{} logs {} -c {}",
+                    self.scene.kubectl(first.namespace()),
+                    shell_word(first.name()),
+                    shell_word(container)
+                ),
+                _ => self.scene.describe(first.namespace(), &first.object()),
+            };
+            let message = [&*symptom.message, &clue].join(" | ");
+            let finding = Ailing {
+                container: symptom.container.clone(),
+                reason: symptom.reason.clone(),
+                message: Printable(message.trim_matches([' ', '|']), 500).to_string(),
+                fix,
+            };
+            report
+                .not_an_image_problem
+                .push(Group::of(first, &all, finding));
+        }
+        failures
+    }
+
+    /// One answer for each pair of namespace and image.
+    pub async fn ask_mirrors(&self, images: &[(&str, &str)], report: &mut Report) -> Vec<Answer> {
+        let questions = stream::iter(images.iter().take(MAX_CLOSER_LOOKS))
+            .map(|(namespace, image)| layout::ask(self.client, self.rules, namespace, image));
+        let deadline = tokio::time::sleep(super::MIRROR_BUDGET);
+        let replies: Vec<_> = questions
+            .buffered(PARALLEL)
+            .take_until(deadline)
+            .collect()
+            .await;
+        let mut answers = Vec::new();
+        for reply in replies {
+            answers.push(report.seen("the mirror", reply).unwrap_or(Answer::Unknown));
+        }
+        answers.resize(images.len(), Answer::Unknown);
+        answers
+    }
+
+    async fn diagnose(&self, groups: Vec<Alike<'a, Failure<'a>>>, report: &mut Report) {
+        let health = Health::default();
+        let records: Vec<_> = groups
+            .iter()
+            .map(|group| Records::read(&group.first.pod))
+            .collect();
+        let mut sources = Vec::new();
+        let mut images = Vec::new();
+        for (Alike { first, finding, .. }, records) in groups.iter().zip(&records) {
+            let policy = self.scene.policy(first.namespace(), self.rules, &health);
+            let context = first.pod.context(first.namespace(), policy);
+            let found = Sources::of(
+                &first.pod,
+                &finding.slot,
+                records.original(&finding.slot),
+                context,
+                policy,
+            );
+            images.push((first.namespace(), found.original));
+            sources.push(found);
+        }
+        let answers = self.ask_mirrors(&images, report).await;
+
+        for ((group, sources), answer) in groups.iter().zip(&sources).zip(answers) {
+            let Alike {
+                first,
+                all,
+                finding,
+            } = group;
+            let workload = first.workload();
+            let is_running_sibling = |pod: &ObservedPod| {
+                pod.is_running()
+                    && pod.namespace() == first.namespace()
+                    && pod.workload() == workload
+            };
+            let mut case = Case {
+                scene: self.scene,
+                rules: self.rules,
+                pod: first,
+                slot: finding.slot,
+                sources,
+                cause: finding.cause,
+                answer,
+                has_running_sibling: self.pods.iter().any(is_running_sibling),
+                runtime: None,
+            };
+            if first.pod.is_static() {
+                case.runtime = self.runtime(first, report).await;
+            }
+            let remedy = case.remedy();
+            let stuck = Stuck {
+                container: finding.slot.key().into(),
+                original: sources.original.into(),
+                image: finding.slot.image.into(),
+                rule: sources.from.map(String::from),
+                cause: finding.cause.as_str(),
+                message: Printable(&finding.message, 1000).to_string(),
+                advice: remedy.advice,
+                fix: remedy.fix,
+                is_ours: self.scene.is_ours(first),
+            };
+            report.stuck.push(Group::of(first, all, stuck));
+        }
+    }
 }
 
 /// Two image problems give no pull error: the wrong CPU, and a registry that never answers.
 fn image_behind<'p>(
-    patient: &'p Patient,
+    pod: &'p ObservedPod,
     symptom: &Symptom,
     clue: &str,
 ) -> Option<(Slot<'p>, Cause)> {
+    let mut slots = pod.pod.slots();
     if [clue, &symptom.message]
         .iter()
         .any(|text| text.contains("exec format error"))
     {
-        return Some((
-            patient
-                .pod
-                .slots()
-                .find(|slot| Some(slot.name) == symptom.container.as_deref())?,
-            Cause::WrongArchitecture,
-        ));
+        let slot = slots.find(|slot| Some(slot.name) == symptom.container.as_deref())?;
+        return Some((slot, Cause::WrongArchitecture));
     }
-    Some((
-        patient
-            .pod
-            .slots()
-            .find(|slot| clue == format!("Pulling image \"{}\"", slot.image))?,
-        Cause::Unreachable,
-    ))
-}
-
-fn is_about_sandbox_image(clue: &str) -> bool {
-    clue.contains("sandbox image")
-}
-
-/// The Pod's images that are on no mirror, by the reason.
-fn bypasses(
-    scene: &Scene<'_>,
-    rules: &Rules,
-    patient: &Patient,
-    selector: Option<&Selector>,
-) -> BTreeMap<&'static str, Vec<String>> {
-    let (pod, health) = (patient.metadata(), Health::default());
-    let context = patient
-        .pod
-        .context(&pod.namespace, scene.policy(&pod.namespace, rules, &health));
-    let installed = scene
-        .installation
-        .webhooks
-        .iter()
-        .flatten()
-        .find_map(|known| known.metadata.creation_timestamp.as_ref());
-    let mut found: BTreeMap<_, Vec<String>> = BTreeMap::new();
-    for slot in patient
-        .pod
-        .slots()
-        .filter(|slot| slot.place != Place::EphemeralContainer)
-    {
-        let decide = |context| rules.decide(slot.image, context, &health).choice().err();
-        let reason = match (
-            decide(crate::rules::Context::plain(&pod.namespace)),
-            decide(slot.context(context)),
-        ) {
-            (Some(Reason::AlreadyMirrored), _) => continue,
-            (Some(reason), _) | (_, Some(reason)) => reason.as_str(),
-            _ if selector.is_some_and(|selector| !selector.matches(&|key| pod.label(key))) => {
-                Reason::PodSkipped.as_str()
-            }
-            _ if scene
-                .mode(&pod.namespace)
-                .is_some_and(|mode| !Mode::rewrites(mode)) =>
-            {
-                fixes::NOT_OPTED_IN
-            }
-            _ if Records::read(&patient.pod).original(&slot) == Some(slot.image) => {
-                Reason::Fallback.as_str()
-            }
-            _ if !scene.is_installed() || pod.creation_timestamp.as_ref() <= installed => {
-                fixes::OLDER_THAN_INSTALL
-            }
-            _ => fixes::NOT_REWRITTEN,
-        };
-        let images = found.entry(reason).or_default();
-        images.extend(Some(slot.image.to_owned()).filter(|image| !images.contains(image)));
-    }
-    found
+    let slot = slots.find(|slot| clue == format!("Pulling image \"{}\"", slot.image))?;
+    Some((slot, Cause::Unreachable))
 }

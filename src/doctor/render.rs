@@ -1,220 +1,272 @@
-//! The report as tables. Colour follows the terminal and NO_COLOR.
+//! The report as text, the most urgent first. Colour follows the terminal and NO_COLOR.
 
-use console::{Style, measure_text_width};
+use std::collections::{BTreeMap, HashSet};
 
-use super::report::{Group, Report, Status};
-use crate::text::{Printable, counted};
+use console::style;
+
+use super::report::{Group, Refused, Report, Status};
+use super::wrap;
+use crate::text::counted;
 
 const MAX_BYPASS_ROWS: usize = 50;
 
-struct Row {
-    cells: Vec<String>,
-    /// Of the cell that says what is wrong.
-    accent: (usize, Style),
-    details: Vec<(&'static str, String)>,
+struct Page {
+    text: String,
+    width: usize,
 }
 
-fn table(out: &mut String, title: &str, header: &[&str], rows: Vec<Row>) {
-    if rows.is_empty() {
-        return;
+impl Page {
+    fn section(&mut self, title: &str) {
+        self.text += &format!("\n{}\n", style(title).bold());
     }
-    let clean = |text: &str| Printable(text, 1200).to_string();
-    let header = Row {
-        cells: header.iter().map(|name| name.to_string()).collect(),
-        accent: (0, Style::new()),
-        details: Vec::new(),
-    };
-    let rows: Vec<Row> = [header].into_iter().chain(rows).collect();
-    let width = |column: usize| {
-        rows.iter()
-            .filter_map(|row| row.cells.get(column))
-            .map(|cell| measure_text_width(&clean(cell)))
-            .max()
-    };
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    *out += &format!("{}\n", Style::new().bold().apply_to(title));
-    for Row {
-        cells,
-        accent,
-        details,
-    } in &rows
-    {
-        let mut line = String::new();
-        for (column, (cell, width)) in cells
-            .iter()
-            .map(|cell| clean(cell))
-            .zip(&widths)
-            .enumerate()
-        {
-            let styled = if column == accent.0 {
-                accent.1.apply_to(&cell).to_string()
-            } else {
-                cell.clone()
-            };
-            line += &format!(
-                "  {styled}{}",
-                " ".repeat(width.saturating_sub(measure_text_width(&cell)))
-            );
+
+    fn heading<F>(&mut self, group: &Group<F>, finding: &str) {
+        let mut line = format!("{} in {}", group.workload, group.namespace);
+        if !group.pods.is_empty() {
+            line += &format!(", {}: {finding}", counted(group.pods.len(), "Pod"));
         }
-        *out += &format!("{}\n", line.trim_end());
-        for (label, text) in details.iter().filter(|(_, text)| !text.is_empty()) {
-            *out += &format!(
-                "      {} {}\n",
-                Style::new().dim().apply_to(format!("{label:8}")),
-                clean(text)
-            );
+        self.text += &style(wrap::prose("  ", &line, self.width))
+            .yellow()
+            .to_string();
+    }
+
+    fn lead(label: &str) -> String {
+        format!("    {} ", style(format!("{label:6}")).dim())
+    }
+
+    fn detail(&mut self, label: &str, text: &str) {
+        if !text.is_empty() {
+            self.text += &wrap::prose(&Self::lead(label), text, self.width);
         }
     }
-    out.push('\n');
-}
 
-fn row<F>(
-    group: &Group<F>,
-    finding: &str,
-    last: &str,
-    style: Style,
-    details: Vec<(&'static str, String)>,
-) -> Row {
-    let cells = vec![
-        group.namespace.clone(),
-        group.workload.clone(),
-        group.pods.len().to_string(),
-        finding.into(),
-        last.into(),
-    ];
-    Row {
-        cells,
-        accent: (3, style),
-        details,
+    fn command(&mut self, label: &str, command: &str) {
+        self.text += &wrap::command(&Self::lead(label), command, self.width);
     }
-}
 
-pub fn render(report: &Report) -> String {
-    let (red, yellow) = (Style::new().red(), Style::new().yellow());
-    let mut out = String::new();
-
-    let checks = report.installation.iter().map(|check| {
-        let (word, style) = match check.status {
-            Status::Ok => ("ok", Style::new().green()),
-            Status::Warn => ("warn", yellow.clone()),
-            Status::Fail => ("FAIL", red.clone()),
+    fn headline(&mut self, report: &Report) {
+        let (summary, next) = headline(report);
+        let Some(next) = next else {
+            self.text += &wrap::prose("", &summary, self.width);
+            return;
         };
-        let details = vec![("fix", check.fix.clone().unwrap_or_default())];
-        Row {
-            cells: vec![word.into(), check.check.into(), check.detail.clone()],
-            accent: (0, style),
-            details,
+        let lead = format!("{summary} Next:");
+        if lead.len() + 1 + next.len() <= self.width {
+            self.text += &format!("{} {next}\n", style(lead).bold());
+        } else {
+            self.text += &style(wrap::prose("", &lead, self.width)).bold().to_string();
+            self.text += &wrap::command("  ", next, self.width);
         }
-    });
-    table(
-        &mut out,
-        "Installation",
-        &["STATE", "CHECK", "DETAIL"],
-        checks.collect(),
-    );
-
-    let stuck = report.stuck.iter().map(|group| {
-        let stuck = &group.finding;
-        let details = vec![
-            ("original", stuck.original.clone()),
-            ("current", stuck.image.clone()),
-            (
-                "rule",
-                stuck
-                    .rule
-                    .as_ref()
-                    .map_or("none".into(), |from| format!("from: {from}")),
-            ),
-            ("error", last_words(&stuck.message)),
-            ("advice", stuck.advice.clone()),
-            ("fix", stuck.fix.clone()),
-        ];
-        row(group, stuck.cause, &stuck.container, red.clone(), details)
-    });
-    table(
-        &mut out,
-        "Cannot pull",
-        &["NAMESPACE", "WORKLOAD", "PODS", "CAUSE", "CONTAINER"],
-        stuck.collect(),
-    );
-
-    let ailing = report.not_an_image_problem.iter().map(|group| {
-        let ailing = &group.finding;
-        let details = vec![
-            ("says", ailing.message.clone()),
-            ("see", ailing.fix.clone()),
-        ];
-        row(
-            group,
-            &ailing.reason,
-            ailing.container.as_deref().unwrap_or("-"),
-            yellow.clone(),
-            details,
-        )
-    });
-    table(
-        &mut out,
-        "Failing, but not an image problem",
-        &["NAMESPACE", "WORKLOAD", "PODS", "REASON", "CONTAINER"],
-        ailing.collect(),
-    );
-
-    let mut told = std::collections::HashSet::new();
-    let bypassing = report.bypassing.iter().take(MAX_BYPASS_ROWS).map(|group| {
-        let fix = group
-            .finding
-            .fix
-            .clone()
-            .filter(|fix| told.insert(fix.clone()))
-            .unwrap_or_default();
-        row(
-            group,
-            group.finding.reason,
-            &group.finding.images.join(", "),
-            yellow.clone(),
-            vec![("fix", fix)],
-        )
-    });
-    table(
-        &mut out,
-        "Running, but bypassing the mirror",
-        &["NAMESPACE", "WORKLOAD", "PODS", "REASON", "IMAGES"],
-        bypassing.collect(),
-    );
-    if let Some(more @ 1..) = report.bypassing.len().checked_sub(MAX_BYPASS_ROWS) {
-        out += &format!("  ... and {more} more; narrow with -n, or use -o json\n\n");
     }
 
-    report.unseen.iter().for_each(|what| {
-        out += &format!(
-            "{} {}\n",
-            yellow.apply_to("Could not see"),
-            Printable(what, 1200)
-        )
-    });
-    out + &format!(
-        "{} cannot pull, {} failing otherwise, {} bypassing the mirror.\n",
-        counted(pods_in(&report.stuck), "Pod"),
-        pods_in(&report.not_an_image_problem),
-        pods_in(&report.bypassing)
-    )
+    fn stuck(&mut self, report: &Report) {
+        if !report.stuck.is_empty() {
+            self.section("Cannot pull");
+        }
+        for group in &report.stuck {
+            let stuck = &group.finding;
+            self.heading(
+                group,
+                &format!("{} (container {})", stuck.cause, stuck.container),
+            );
+            self.detail("image", &stuck.original);
+            if stuck.image != stuck.original {
+                self.detail("now", &stuck.image);
+            }
+            if let Some(from) = &stuck.rule {
+                self.detail("rule", &format!("from: {from}"));
+            }
+            self.detail("error", &last_words(&stuck.message));
+            self.detail("advice", &stuck.advice);
+            self.command("fix", &stuck.fix);
+        }
+    }
+
+    fn refused(&mut self, title: &str, groups: &[Group<Refused>]) {
+        if !groups.is_empty() {
+            self.section(title);
+        }
+        for group in groups {
+            self.heading(group, "");
+            self.detail("images", &group.finding.images.join(", "));
+            self.detail("why", &group.finding.message);
+            self.detail("advice", &group.finding.advice);
+            self.command("fix", &group.finding.fix);
+        }
+    }
+
+    fn ailing(&mut self, report: &Report) {
+        if !report.not_an_image_problem.is_empty() {
+            self.section("Failing, but not an image problem");
+        }
+        for group in &report.not_an_image_problem {
+            let ailing = &group.finding;
+            match &ailing.container {
+                Some(container) => {
+                    self.heading(group, &format!("{} (container {container})", ailing.reason))
+                }
+                None => self.heading(group, &ailing.reason),
+            }
+            self.detail("says", &ailing.message);
+            self.command("see", &ailing.fix);
+        }
+    }
+
+    fn checks(&mut self, report: &Report) {
+        if !report.installation.is_empty() {
+            self.section("Installation");
+        }
+        for check in &report.installation {
+            let word = match check.status {
+                Status::Ok => style("ok  ").green(),
+                Status::Warn => style("warn").yellow(),
+                Status::Fail => style("FAIL").red(),
+            };
+            let line = format!("{}: {}", check.check, check.detail);
+            self.text += &wrap::prose(&format!("  {word}  "), &line, self.width);
+            if let Some(fix) = &check.fix {
+                self.text +=
+                    &wrap::command(&format!("        {} ", style("fix").dim()), fix, self.width);
+            }
+        }
+    }
+
+    fn bypassing(&mut self, report: &Report) {
+        if !report.bypassing.is_empty() {
+            self.section("Running, but bypassing the mirror");
+        }
+        let mut told = HashSet::new();
+        for group in report.bypassing.iter().take(MAX_BYPASS_ROWS) {
+            let bypass = &group.finding;
+            self.heading(group, bypass.reason);
+            self.detail("images", &bypass.images.join(", "));
+            if !told.insert((&bypass.advice, &bypass.fix)) {
+                continue;
+            }
+            self.detail("advice", bypass.advice.as_deref().unwrap_or_default());
+            if let Some(fix) = &bypass.fix {
+                self.command("fix", fix);
+            }
+        }
+        if let Some(more @ 1..) = report.bypassing.len().checked_sub(MAX_BYPASS_ROWS) {
+            self.text += &format!("  ... and {more} more; narrow with -n, or use -o json\n");
+        }
+    }
 }
 
-fn pods_in<F>(groups: &[Group<F>]) -> usize {
+pub fn render(report: &Report, width: usize) -> String {
+    let mut page = Page {
+        text: String::new(),
+        width,
+    };
+    page.headline(report);
+    page.stuck(report);
+    page.refused("Cannot create Pods", &report.cannot_create);
+    page.refused(
+        "Would be denied under enforce",
+        report.would_deny.as_deref().unwrap_or_default(),
+    );
+    page.ailing(report);
+    page.checks(report);
+    page.bypassing(report);
+    if !report.unseen.is_empty() {
+        page.section("Could not see");
+    }
+    for what in &report.unseen {
+        page.text += &wrap::prose("  - ", what, width);
+    }
+    page.text
+}
+
+/// How many Pods are stuck and why, and the command to run first.
+fn headline(report: &Report) -> (String, Option<&str>) {
+    let mut parts = Vec::new();
+    if report.stuck.is_empty() {
+        parts.push("No Pod is stuck on a pull".into());
+    } else {
+        parts.push(format!(
+            "{} cannot pull ({})",
+            counted(pods_in(&report.stuck), "Pod"),
+            causes(report)
+        ));
+    }
+    let would_deny = report.would_deny.as_deref().unwrap_or_default();
+    for (count, noun, what) in [
+        (report.cannot_create.len(), "workload", "cannot create Pods"),
+        (would_deny.len(), "workload", "would be denied"),
+        (
+            pods_in(&report.not_an_image_problem),
+            "Pod",
+            "failing otherwise",
+        ),
+        (report.failed_checks().count(), "check", "failed"),
+    ] {
+        if count > 0 {
+            parts.push(format!("{} {what}", counted(count, noun)));
+        }
+    }
+    if report.would_deny.as_ref().is_some_and(Vec::is_empty) {
+        parts.push("enforce would deny nothing".into());
+    }
+
+    // Each of these has to work before the next can.
+    let ours = report.stuck.iter().filter(|group| group.finding.is_ours);
+    let mut fixes = ours
+        .map(|group| &group.finding.fix)
+        .chain(
+            report
+                .failed_checks()
+                .filter_map(|check| check.fix.as_ref()),
+        )
+        .chain(report.stuck.iter().map(|group| &group.finding.fix))
+        .chain(
+            report
+                .cannot_create
+                .iter()
+                .chain(would_deny)
+                .map(|group| &group.finding.fix),
+        )
+        .chain(
+            report
+                .not_an_image_problem
+                .iter()
+                .map(|group| &group.finding.fix),
+        );
+    (parts.join("; ") + ".", fixes.next().map(String::as_str))
+}
+
+fn causes(report: &Report) -> String {
+    let mut by_cause: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    for group in &report.stuck {
+        by_cause.entry(group.finding.cause).or_default().push(group);
+    }
+    let is_one = by_cause.len() == 1;
+    let part = |(cause, groups): (&str, _)| {
+        if is_one {
+            cause.to_owned()
+        } else {
+            format!("{} {cause}", pods_in(groups))
+        }
+    };
+    by_cause
+        .into_iter()
+        .map(part)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+fn pods_in<'a, F: 'a>(groups: impl IntoIterator<Item = &'a Group<F>>) -> usize {
     let pods = groups
-        .iter()
+        .into_iter()
         .flat_map(|group| group.pods.iter().map(|pod| (&group.namespace, pod)));
-    pods.collect::<std::collections::HashSet<_>>().len()
+    pods.collect::<HashSet<_>>().len()
 }
 
 /// A kubelet's message starts by repeating the image, and ends with the cause.
 fn last_words(message: &str) -> String {
-    let cut = message
-        .char_indices()
-        .rev()
-        .nth(110)
-        .and_then(|(start, _)| message.get(start..));
-    cut.map_or(message.into(), |end| {
-        format!("...{}", end.split_once(' ').map_or(end, |(_, words)| words))
-    })
+    let start = message.char_indices().rev().nth(110);
+    match start.and_then(|(start, _)| message.get(start..)) {
+        Some(end) => format!("...{}", end.split_once(' ').map_or(end, |(_, words)| words)),
+        None => message.into(),
+    }
 }

@@ -1,14 +1,20 @@
 //! The findings, in the shape that `-o json` prints.
 
+use std::fmt::Display;
+
 use serde::Serialize;
 
-use crate::cluster::api::ApiError;
+use super::observed::ObservedPod;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub installation: Vec<Check>,
     pub stuck: Vec<Group<Stuck>>,
+    pub cannot_create: Vec<Group<Refused>>,
+    /// Only with `--enforce`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub would_deny: Option<Vec<Group<Refused>>>,
     pub not_an_image_problem: Vec<Group<Ailing>>,
     pub bypassing: Vec<Group<Bypass>>,
     /// What could not be read, and why.
@@ -41,6 +47,17 @@ pub struct Group<F> {
     pub finding: F,
 }
 
+impl<F> Group<F> {
+    pub fn of(first: &ObservedPod, pods: &[&ObservedPod], finding: F) -> Self {
+        Self {
+            namespace: first.namespace().into(),
+            workload: first.workload(),
+            pods: pods.iter().map(|pod| pod.name().into()).collect(),
+            finding,
+        }
+    }
+}
+
 #[derive(Serialize)]
 pub struct Stuck {
     pub container: String,
@@ -48,6 +65,18 @@ pub struct Stuck {
     pub image: String,
     pub rule: Option<String>,
     pub cause: &'static str,
+    pub message: String,
+    pub advice: String,
+    pub fix: String,
+    /// While mirrorhook itself cannot start, no other fix works.
+    #[serde(skip)]
+    pub is_ours: bool,
+}
+
+#[derive(Serialize)]
+pub struct Refused {
+    /// Those that `enforce` denies. Empty when something else refuses the Pod.
+    pub images: Vec<String>,
     pub message: String,
     pub advice: String,
     pub fix: String,
@@ -65,17 +94,37 @@ pub struct Ailing {
 pub struct Bypass {
     pub reason: &'static str,
     pub images: Vec<String>,
+    pub advice: Option<String>,
     pub fix: Option<String>,
 }
 
 impl Report {
-    /// Bypassing the mirror may well be meant.
-    pub fn has_problem(&self) -> bool {
+    pub fn failed_checks(&self) -> impl Iterator<Item = &Check> {
         self.installation
             .iter()
-            .any(|check| check.status == Status::Fail)
+            .filter(|check| check.status == Status::Fail)
+    }
+
+    /// Bypassing the mirror may well be meant.
+    pub fn has_problem(&self) -> bool {
+        self.failed_checks().next().is_some()
             || !self.stuck.is_empty()
+            || !self.cannot_create.is_empty()
+            || self.would_deny.iter().flatten().next().is_some()
             || !self.not_an_image_problem.is_empty()
+    }
+
+    pub fn keep_problems_only(&mut self) {
+        self.installation.retain(|check| check.status != Status::Ok);
+        self.bypassing.clear();
+    }
+
+    pub fn fail(&mut self, check: &'static str, detail: impl Into<String>, fix: impl Into<String>) {
+        self.flag(Status::Fail, check, detail, fix);
+    }
+
+    pub fn warn(&mut self, check: &'static str, detail: impl Into<String>, fix: impl Into<String>) {
+        self.flag(Status::Warn, check, detail, fix);
     }
 
     pub fn ok(&mut self, check: &'static str, detail: impl Into<String>) {
@@ -102,13 +151,13 @@ impl Report {
         });
     }
 
-    pub fn seen<T>(&mut self, what: &str, result: Result<T, ApiError>) -> Option<T> {
-        let is_new = !self.unseen.iter().any(|line| line.starts_with(what));
-        result
-            .map_err(|error| {
-                self.unseen
-                    .extend(is_new.then(|| format!("{what}: {error}")))
-            })
-            .ok()
+    /// Notes what could not be read, once for each kind.
+    pub fn seen<T>(&mut self, what: &str, result: Result<T, impl Display>) -> Option<T> {
+        if let Err(error) = &result
+            && !self.unseen.iter().any(|line| line.starts_with(what))
+        {
+            self.unseen.push(format!("{what}: {error}"));
+        }
+        result.ok()
     }
 }

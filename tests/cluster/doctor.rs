@@ -5,11 +5,14 @@ use crate::install;
 use crate::lab::{self, Cleanup, MIRROR, PRIVATE};
 use crate::namespace::*;
 
-fn doctor(flags: &str) -> Value {
-    run(&format!("mirrorhook doctor -o json {flags}")).json()
+pub fn doctor(flags: &str) -> Value {
+    run(&format!(
+        "mirrorhook doctor -o json --ca-file $LAB_DIR/ca.crt {flags}"
+    ))
+    .json()
 }
 
-fn finding(report: &Value, section: &str, workload: &str) -> Value {
+pub fn finding(report: &Value, section: &str, workload: &str) -> Value {
     report[section]
         .as_array()
         .unwrap()
@@ -46,7 +49,7 @@ fn each_planted_cause_is_told_apart() {
         IMAGE_ARCH=arm64 tests/lab/cluster push {MIRROR}/quay.io/foreign:1 $LAB_DIR/foreign"
     ));
     let causes = [
-        ("rate-limited", "mirror.test:8429/a:1", "edit configmap"),
+        ("rate-limited", "mirror.test:8429/a:1", "--rule"),
         (
             "login",
             &format!("{PRIVATE}/a:1"),
@@ -55,10 +58,10 @@ fn each_planted_cause_is_told_apart() {
         (
             "missing",
             "quay.io/absent:1",
-            "mirrorhook sync -n patients quay.io/absent:1",
+            "-n patients quay.io/absent:1",
         ),
         ("wrong-architecture", "quay.io/foreign:1", "mirrorhook sync"),
-        ("unreachable", "mirror.test:1/a:1", "edit configmap"),
+        ("unreachable", "mirror.test:1/a:1", "--rule"),
         (
             "unknown-ca",
             "mirror.test:8495/a:1",
@@ -67,7 +70,7 @@ fn each_planted_cause_is_told_apart() {
         (
             "bad-name",
             "Bad:Name:$(x)",
-            "kubectl -n patients set image pod/bad-name c0=IMAGE",
+            "kubectl -n patients set image pod/bad-name c0=",
         ),
     ];
     causes
@@ -134,12 +137,18 @@ fn each_planted_cause_is_told_apart() {
     };
     assert!(on_terminal("") && !on_terminal("NO_COLOR=1"));
 
-    let blocked = finding(&report, "stuck", "deployment/deployment");
-    assert_eq!(blocked["cause"], "blocked");
     lab::push(&[&format!("{MIRROR}/k8s.gcr.io/a:1")]);
+    let blocked = finding(&doctor("-n outside"), "stuck", "deployment/deployment");
+    assert_eq!(blocked["cause"], "blocked");
     sh(blocked["fix"].as_str().unwrap());
     eventually("the suggested fix to work", || outside.has(2, is_running));
-    run("mirrorhook doctor -n outside").ok();
+    let behind_a_dead_proxy =
+        "HTTPS_PROXY=http://127.0.0.1:1 no_proxy= mirrorhook doctor -n outside";
+    run(&format!("NO_PROXY= {behind_a_dead_proxy}")).fails(2, "cannot reach the API server");
+    run(&format!(
+        "NO_PROXY=other.test,10.42.0.0/24 {behind_a_dead_proxy}"
+    ))
+    .ok();
 }
 
 #[test]
@@ -168,7 +177,7 @@ fn it_works_before_the_install_with_few_rights_and_on_a_broken_one() {
     assert!(
         fix.as_str()
             .unwrap()
-            .starts_with(&format!("make install MIRROR={MIRROR}"))
+            .ends_with(&format!("--mirror {MIRROR} --opt-in bypass"))
     );
     assert_eq!(checks(&doctor("-n bypass"), "fail"), ["installed"]);
 
@@ -262,7 +271,9 @@ fn every_dashboard_query_has_data_in_a_real_prometheus() {
         .as_array()
         .unwrap()
         .iter()
-        .flat_map(|panel| panel["targets"].as_array().unwrap());
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
+        // Only `sync --watch` serves these, and its own test asks for them.
+        .filter(|target| !target["expr"].to_string().contains("mirrorhook_sync_"));
     let unscheduled = merged(
         pod("", &["quay.io/a"]),
         json!({"metadata": {"generateName": "p-"}, "spec": {"schedulerName": "none"}}),

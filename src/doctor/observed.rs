@@ -6,15 +6,18 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use crate::cluster::list::whole;
-use crate::pod::{Metadata, Pod};
+use crate::pod::{Metadata, Place, Pod, Slot};
 
 /// A Pod that is younger, or a restart that is older, is no cause for concern.
 const GRACE: SignedDuration = SignedDuration::from_secs(60);
 const RECENT: SignedDuration = SignedDuration::from_secs(600);
 
-pub struct Patient {
+pub struct ObservedPod {
     pub pod: Pod,
+    pub node: String,
     phase: String,
+    /// The runtime has not made its sandbox yet.
+    pub lacks_sandbox: bool,
     pub symptom: Option<Symptom>,
 }
 
@@ -31,7 +34,14 @@ pub struct Symptom {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Object {
+    spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -85,11 +95,17 @@ fn age(time: Option<&str>) -> SignedDuration {
         })
 }
 
-impl Patient {
+impl ObservedPod {
+    /// `None` for a Pod that is being deleted.
     pub fn read(json: &str) -> Option<Self> {
-        let (pod, Object { status }): (Pod, _) = (whole(json)?, whole(json)?);
-        let is_staying = pod.metadata.as_ref()?.deletion_timestamp.is_none();
-        is_staying.then(|| Self {
+        let pod: Pod = whole(json)?;
+        if pod.metadata.as_ref()?.deletion_timestamp.is_some() {
+            return None;
+        }
+        let Object { spec, status } = whole(json)?;
+        Some(Self {
+            node: spec.node_name,
+            lacks_sandbox: status.unmet("PodReadyToStartContainers").is_some(),
             symptom: status.symptom(),
             phase: status.phase,
             pod,
@@ -109,6 +125,51 @@ impl Patient {
         self.phase == "Running"
     }
 
+    pub fn is_pending(&self) -> bool {
+        self.phase == "Pending"
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.metadata().namespace
+    }
+
+    /// `pod/web-0`, as kubectl takes it.
+    pub fn object(&self) -> String {
+        format!("pod/{}", self.name())
+    }
+
+    /// That of its workload, in lower case.
+    pub fn kind(&self) -> String {
+        self.workload().split('/').next().unwrap_or_default().into()
+    }
+
+    /// The label that it shares with the Pods made from the same template.
+    pub fn revision_label(&self) -> Option<String> {
+        ["pod-template-hash", "controller-revision-hash"]
+            .iter()
+            .find_map(|key| Some(format!("{key}={}", self.metadata().label(key)?)))
+    }
+
+    /// The images that it cannot pull, each with the kubelet's message.
+    pub fn failing_pulls(&self) -> Vec<(Slot<'_>, &str)> {
+        let mut failing = Vec::new();
+        for (name, waiting) in self.pod.waiting() {
+            if !waiting.is_about_pulling() {
+                continue;
+            }
+            // A container also waits for the image volumes that it mounts.
+            let mut slots = self.pod.slots();
+            let volume =
+                slots.find(|slot| slot.place == Place::Volume && waiting.fails_to_pull(slot.image));
+            let mut slots = self.pod.slots();
+            let own = slots.find(|slot| slot.place.is_movable() && slot.name == name);
+            if let Some(slot) = volume.or(own) {
+                failing.push((slot, &*waiting.message));
+            }
+        }
+        failing
+    }
+
     /// `deployment/web`, as kubectl takes it.
     pub fn workload(&self) -> String {
         let Some(owner) = self
@@ -117,7 +178,7 @@ impl Patient {
             .first()
             .filter(|owner| owner.kind != "Node")
         else {
-            return format!("pod/{}", self.name());
+            return self.object();
         };
         let hash = self
             .metadata()
@@ -131,6 +192,11 @@ impl Patient {
 }
 
 impl Status {
+    fn unmet(&self, kind: &str) -> Option<&Condition> {
+        let mut conditions = self.conditions.iter();
+        conditions.find(|condition| condition.r#type == kind && condition.status == "False")
+    }
+
     fn symptom(&self) -> Option<Symptom> {
         let containers = || {
             self.init_container_statuses
@@ -147,15 +213,12 @@ impl Status {
                 .as_ref()
                 .is_some_and(|waiting| waiting.is_about_pulling())
         });
-        let unmet = |kind: &str| {
-            self.conditions
-                .iter()
-                .find(|condition| condition.r#type == kind && condition.status == "False")
-        };
         let is_overdue = |condition: &&Condition| {
             !is_pulling && age(condition.last_transition_time.as_deref()) > GRACE
         };
-        let condition = unmet("PodScheduled").or(unmet("Ready").filter(is_overdue))?;
+        let condition = self
+            .unmet("PodScheduled")
+            .or(self.unmet("Ready").filter(is_overdue))?;
         Some(Symptom {
             container: None,
             reason: condition.reason.clone(),
