@@ -7,12 +7,13 @@ RUN cpu=$(echo "$TARGETARCH" | sed 's/amd64/x86_64/; s/arm64/aarch64/') && \
     { command -v "$cpu-linux-gnu-gcc" || { apt-get update && apt-get install -y --no-install-recommends \
       "gcc-$(echo "$cpu" | tr _ -)-linux-gnu" "libc6-dev-$TARGETARCH-cross"; }; }
 WORKDIR /src
-COPY Cargo.toml Cargo.lock ./
+COPY Cargo.toml Cargo.lock build.rs ./
 COPY scripts/binary scripts/
+COPY charts charts
 COPY src src
 RUN scripts/binary "$TARGETARCH" /out
 
-# `make image` swaps this stage for binaries built outside, and then pulls nothing.
+# With BUILDER set, `make image` takes this stage's files and packs them itself.
 FROM scratch AS binaries
 COPY --from=compile /out/ /
 

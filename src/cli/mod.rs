@@ -7,6 +7,7 @@ mod export;
 mod images;
 mod import;
 mod input;
+mod install;
 mod options;
 mod output;
 mod pack;
@@ -32,6 +33,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Install or upgrade mirrorhook, and get the stuck Pods running
+    Install(Box<install::Install>),
     /// Run the webhook
     Serve(serve::Serve),
     /// Show what happens to each image, and why
@@ -82,6 +85,7 @@ pub fn run() -> ExitCode {
     // It fails only if a provider is there already.
     let _ = crate::pki::crypto_provider().install_default();
     let result = match Cli::parse().command {
+        Command::Install(command) => block_on(command.run()),
         Command::Serve(command) => block_on(command.run()),
         Command::Explain(command) => block_on(command.run()),
         Command::Check(command) => block_on(command.run()),

@@ -75,7 +75,7 @@ impl Pack {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let mut binaries = self.binaries.given()?;
         if binaries.is_empty() {
-            let own = Binary::read(&std::env::current_exe()?).map_err(|why| {
+            let own = Binary::own().map_err(|why| {
                 anyhow!("{why:#}; give a static build with --binary ARCH=FILE, or run `make image` in the source")
             })?;
             binaries.push(own);

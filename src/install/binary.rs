@@ -27,6 +27,11 @@ impl Binary {
         Self::parse(bytes).map_err(|why| anyhow::anyhow!("{} {why}", path.display()))
     }
 
+    /// The program that is running.
+    pub fn own() -> anyhow::Result<Self> {
+        Self::read(&std::env::current_exe()?)
+    }
+
     fn parse(bytes: Vec<u8>) -> anyhow::Result<Self> {
         ensure!(
             bytes.starts_with(b"\x7fELF\x02\x01"),

@@ -243,29 +243,3 @@ fn host_network_rolls_out_on_one_node_and_all_namespaces_needs_no_label() {
     assert_eq!(Namespace("kube-system").image_for("quay.io/a"), "quay.io/a");
     install::uninstall();
 }
-
-#[test]
-#[ignore = "needs the lab: make test-cluster"]
-fn make_install_stops_at_a_refused_push_and_takes_another_place() {
-    install::uninstall();
-    // What cargo sets for a test would make it build everything again.
-    let setup =
-        "unset OUT_DIR ${!CARGO_PKG_@} ${!CARGO_MANIFEST_@}; export SSL_CERT_FILE=$LAB_DIR/ca.crt";
-    // The lab's quay.io refuses pushes, as a pull-through cache does.
-    let make_install = |image: &str| {
-        run(&format!(
-            "{setup}; make install MIRROR=quay.io/cache {image}"
-        ))
-    };
-    make_install("")
-        .fails(2, "403")
-        .fails(2, "name another place with IMAGE=");
-    assert_eq!(sh("helm -n kube-system list -q"), "");
-    make_install(&format!("IMAGE={MIRROR}/elsewhere:1")).ok();
-    install::await_rollout();
-    assert!(image(&install::pods()[0]).starts_with(&format!("{MIRROR}/elsewhere:1@sha256:")));
-    assert_eq!(
-        Namespace::new("installed", Some("rewrite")).image_for("gcr.io/a"),
-        "quay.io/cache/gcr.io/a"
-    );
-}

@@ -1,0 +1,243 @@
+//! `mirrorhook install`
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use console::style;
+use serde_json::Value;
+
+use super::options::{self, ClusterAccess, RulesSource};
+use super::pack::{Binaries, tagged_name};
+use super::sync::RegistryAccess;
+use super::{Verdict, input, output};
+use crate::doctor::{self, wrap};
+use crate::image::Reference;
+use crate::install::{self, Access, Ending, LoginSource, NewRules, Plan, Request, helm, values};
+use crate::rules::Rules;
+use crate::text::{self, counted};
+
+#[derive(clap::Args)]
+pub struct Install {
+    #[command(flatten)]
+    source: RulesSource,
+    /// Add a rule, such as '{from: nvcr.io, to: HOST/nvcr.io}', in place of one with its `from`; may be repeated
+    #[arg(long, value_parser = rule)]
+    rule: Vec<Value>,
+    /// The namespaces to opt in; '' for none [default: with new rules, those with stuck Pods]
+    #[arg(long, value_name = "NS,...", value_delimiter = ',', value_parser = namespace_or_none)]
+    opt_in: Option<Vec<String>>,
+    /// Where mirrorhook itself runs [default: where it is, or kube-system]
+    #[arg(short, long, value_parser = options::namespace)]
+    namespace: Option<String>,
+    /// A Docker config with a login that only pulls, to make the mirror's pull Secret from
+    #[arg(long, value_name = "FILE", conflicts_with = "share_login")]
+    pull_login: Option<PathBuf>,
+    /// Make the pull Secret from your own login, which every opted-in namespace can then read
+    #[arg(long)]
+    share_login: bool,
+    /// Make no pull Secret, since the nodes have a login for the mirror
+    #[arg(long)]
+    node_login: bool,
+    /// An image of mirrorhook that the nodes can get already
+    #[arg(long, value_name = "REF", conflicts_with_all = ["binary", "push_to"], value_parser = image)]
+    image: Option<String>,
+    /// Where to push mirrorhook's image [default: MIRROR/mirrorhook]
+    #[arg(long, value_name = "REPOSITORY[:TAG]", value_parser = tagged_name)]
+    push_to: Option<String>,
+    #[command(flatten)]
+    binaries: Binaries,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    /// Print the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for mirrorhook, and then for the stuck Pods
+    #[arg(long, value_name = "SECONDS", default_value_t = 120)]
+    timeout: u32,
+    #[command(flatten)]
+    cluster: ClusterAccess,
+    #[command(flatten)]
+    registries: RegistryAccess,
+    /// Flags for `helm upgrade`, such as --set or --values
+    #[arg(last = true, value_name = "HELM FLAGS")]
+    helm: Vec<String>,
+}
+
+fn rule(text: &str) -> Result<Value, String> {
+    Rules::parse(&format!("rules: [{text}]")).map_err(|error| error.message)?;
+    let rule = serde_saphyr::from_str(text).ok().filter(Value::is_object);
+    rule.ok_or("expected one rule, such as {from: nvcr.io, to: HOST/nvcr.io}".into())
+}
+
+fn namespace_or_none(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Ok(String::new()),
+        name => options::namespace(name),
+    }
+}
+
+fn image(text: &str) -> Result<String, String> {
+    Reference::parse(text).map_err(|fault| fault.to_string())?;
+    Ok(text.into())
+}
+
+fn say(sentence: &str) {
+    // A closed pipe must not stop an install halfway.
+    let _ = output::print(wrap::prose("", sentence, wrap::width()));
+}
+
+impl Install {
+    pub async fn run(mut self) -> anyhow::Result<Verdict> {
+        let request = self.request()?;
+        let api = self.cluster.connect().await?;
+        let access = Access::new(api, &self.registries.settings(), &request.login)?;
+        let plan = install::plan(&access, request).await?;
+        output::print(describe(&plan))?;
+        if self.dry_run {
+            say("This was a dry run, so nothing has changed.");
+            return Ok(Verdict::problem_if(plan.is_partial));
+        }
+        if !plan.describe().is_empty() && !self.yes && !is_confirmed()? {
+            say("Nothing has changed.");
+            return Ok(Verdict::Problem);
+        }
+
+        let started = Instant::now();
+        let patience = Duration::from_secs(self.timeout.into());
+        match install::apply(&access, plan, patience, say).await? {
+            Ending::Done(0) => {}
+            Ending::Done(count) => {
+                say(&format!(
+                    "{} started, after {} s.",
+                    counted(count, "stuck workload"),
+                    started.elapsed().as_secs()
+                ));
+            }
+            Ending::Tarball { file, image } => {
+                output::print(format!(
+                    "Wrote {file}. Load it on every node, as root:\n\n  ctr -n k8s.io images import {file}\n\n\
+                     On k3s, copy it to /var/lib/rancher/k3s/agent/images/ instead. Then run this\n\
+                     command again with --image {image}\n\n\
+                     Or name a repository that takes pushes with --push-to (in make, IMAGE=).\n"
+                ))?;
+                return Ok(Verdict::Problem);
+            }
+            Ending::Unfinished(what) => {
+                say(&format!("{what}. This is what `mirrorhook doctor` finds:"));
+                let flags =
+                    super::doctor::flags(&self.cluster, &self.registries.settings(), &self.source);
+                let question = doctor::Question {
+                    flags,
+                    ..Default::default()
+                };
+                let mut report = doctor::examine(&access.api, &access.user, question).await?;
+                report.keep_problems_only();
+                output::print(format!("\n{}", doctor::render(&report, wrap::width())))?;
+                return Ok(Verdict::Problem);
+            }
+        }
+        Ok(Verdict::Fine)
+    }
+
+    /// Helm's own flags for the cluster, the namespace and a dry run count as ours.
+    fn request(&mut self) -> anyhow::Result<Request> {
+        let mut helm = helm::Flags::sort(std::mem::take(&mut self.helm))?;
+        self.dry_run |= helm.dry_run;
+        helm.context = helm.context.or(self.cluster.context.take());
+        helm.kubeconfig = helm.kubeconfig.or(self.cluster.kubeconfig.take());
+        self.cluster.context.clone_from(&helm.context);
+        self.cluster.kubeconfig.clone_from(&helm.kubeconfig);
+        let namespace = helm
+            .namespace
+            .as_deref()
+            .map(options::namespace)
+            .transpose()
+            .map_err(anyhow::Error::msg)?;
+
+        let login = match &self.pull_login {
+            Some(path) => LoginSource::File(input::read(path)?),
+            None if self.share_login => LoginSource::Shared,
+            None if self.node_login => LoginSource::Nodes,
+            None => LoginSource::None,
+        };
+        let named =
+            |names: Vec<String>| names.into_iter().filter(|name| !name.is_empty()).collect();
+        Ok(Request {
+            rules: self.rules()?,
+            more_rules: std::mem::take(&mut self.rule),
+            opt_in: self.opt_in.take().map(named),
+            namespace: namespace.or(self.namespace.take()),
+            login,
+            image: self.image.take(),
+            push_to: self.push_to.take(),
+            binaries: self.binaries.given()?,
+            helm,
+        })
+    }
+
+    fn rules(&self) -> anyhow::Result<NewRules> {
+        if let Some(mirror) = &self.source.mirror {
+            Rules::from_mirror(mirror).context("--mirror")?;
+            return Ok(NewRules::Mirror(mirror.clone()));
+        }
+        let Some(path) = &self.source.rules else {
+            return Ok(NewRules::Keep);
+        };
+        let bytes = input::read(path)?;
+        let name = input::name(path);
+        // `generate >rules.yaml` leaves such a file when it fails, and it would wipe the installed rules.
+        ensure!(!bytes.trim_ascii().is_empty(), "{name} is empty");
+        Rules::from_file(&bytes).context(name.clone())?;
+        NewRules::from_file(&text::normalize(&text::decode(&bytes).0)).context(name)
+    }
+}
+
+fn describe(plan: &Plan) -> String {
+    let width = wrap::width();
+    let heading = |title: &str| format!("{}\n", style(title).bold());
+    let steps = plan.describe();
+    let mut out = String::new();
+    if plan.deploys() {
+        out += &heading("Values, to keep with your other manifests");
+        for line in values::to_yaml(&plan.values).lines() {
+            out += &format!("  {line}\n");
+        }
+        out.push('\n');
+    }
+    out += &heading(if steps.is_empty() {
+        "There is nothing to change."
+    } else {
+        "Plan"
+    });
+    for (number, (sentence, items)) in (1..).zip(steps) {
+        out += &wrap::prose(&format!("  {number}. "), &sentence, width);
+        for item in items {
+            out += &wrap::prose("       ", &item, width);
+        }
+    }
+    if !plan.notes.is_empty() {
+        out += &format!("\n{}", heading("Note"));
+    }
+    for note in &plan.notes {
+        out += &wrap::prose("  - ", note, width);
+    }
+    out + "\n"
+}
+
+fn is_confirmed() -> anyhow::Result<bool> {
+    output::print("Go ahead? [y/N] ")?;
+    let mut answer = String::new();
+    let length = std::io::stdin()
+        .read_line(&mut answer)
+        .context("cannot read the answer")?;
+    if !std::io::stdin().is_terminal() {
+        output::print("\n")?;
+    }
+    if length == 0 {
+        bail!("there is nobody to ask, so nothing has changed; give --yes");
+    }
+    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+}

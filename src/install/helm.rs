@@ -1,0 +1,265 @@
+//! Runs Helm on the chart that the binary carries.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::cluster::NAME;
+use crate::text::Printable;
+
+const CHART: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/chart.rs"));
+/// A chart that only prints its values, so that Helm itself merges the user's flags into them.
+const ECHO_CHART: &[(&str, &[u8])] = &[
+    (
+        "Chart.yaml",
+        b"{apiVersion: v2, name: values, version: 1.0.0}",
+    ),
+    (
+        "templates/values.yaml",
+        b"values: {{ toJson .Values | toJson }}",
+    ),
+];
+const VALUE_FLAGS: [&str; 7] = [
+    "-f",
+    "--values",
+    "--set",
+    "--set-string",
+    "--set-json",
+    "--set-file",
+    "--set-literal",
+];
+
+/// What the user gave after `--`, sorted by what it means for the plan.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Flags {
+    pub context: Option<String>,
+    pub kubeconfig: Option<PathBuf>,
+    pub namespace: Option<String>,
+    pub dry_run: bool,
+    pub resets_values: bool,
+    values: Vec<String>,
+    others: Vec<String>,
+}
+
+impl Flags {
+    pub fn sort(given: Vec<String>) -> anyhow::Result<Self> {
+        let mut flags = Self::default();
+        let mut words = given.into_iter();
+        while let Some(word) = words.next() {
+            let (name, attached) = match (word.split_at_checked(2), word.split_once('=')) {
+                (Some((short @ ("-f" | "-n"), rest)), _) if !rest.is_empty() => {
+                    (short, Some(rest.trim_start_matches('=')))
+                }
+                (_, Some((name, value))) => (name, Some(value)),
+                _ => (&*word, None),
+            };
+            let mut value = || {
+                let found = attached.map(String::from).or_else(|| words.next());
+                found.with_context(|| format!("Helm's {name} needs a value"))
+            };
+            match name {
+                "--kube-context" => flags.context = Some(value()?),
+                "--kubeconfig" => flags.kubeconfig = Some(value()?.into()),
+                "-n" | "--namespace" => flags.namespace = Some(value()?),
+                "--dry-run" => flags.dry_run = !matches!(attached, Some("none" | "false")),
+                "--reset-values" => flags.resets_values = true,
+                "--reuse-values" | "--reset-then-reuse-values" => {}
+                "--kube-apiserver" => bail!(
+                    "choose the cluster with --context or --kubeconfig, and not with Helm's {name}"
+                ),
+                _ if VALUE_FLAGS.contains(&name) => flags.values.extend([name.into(), value()?]),
+                _ => flags.others.push(word.clone()),
+            }
+        }
+        Ok(flags)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Release {
+    pub chart: String,
+    pub app_version: String,
+    pub revision: u32,
+    pub status: String,
+    deployed_at: String,
+    apply_method: String,
+    #[serde(skip)]
+    pub values: Value,
+    #[serde(skip)]
+    pub objects: Vec<Value>,
+}
+
+impl Release {
+    /// For how many seconds a run of Helm has been unfinished.
+    pub fn pending_for(&self) -> Option<i64> {
+        let started: Timestamp = self.deployed_at.parse().unwrap_or_default();
+        let age = Timestamp::now().duration_since(started).as_secs();
+        self.status.starts_with("pending").then_some(age)
+    }
+}
+
+pub struct Helm {
+    pub name: String,
+    pub namespace: String,
+    flags: Flags,
+    /// Only its owner can read it, which matters since values may hold passwords.
+    folder: TempDir,
+}
+
+impl Helm {
+    pub fn new(name: &str, namespace: &str, flags: Flags) -> anyhow::Result<Self> {
+        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        unpack(CHART, &folder.path().join("chart"))?;
+        unpack(ECHO_CHART, &folder.path().join("echo"))?;
+        Ok(Self {
+            name: name.into(),
+            namespace: namespace.into(),
+            flags,
+            folder,
+        })
+    }
+
+    fn run(&self, words: &[&str], more: &[OsString]) -> anyhow::Result<String> {
+        let mut command = Command::new("helm");
+        command
+            .args(words)
+            .args(more)
+            .args(["--namespace", &self.namespace]);
+        // Helm must act on the cluster that was looked at.
+        command
+            .env_remove("HELM_KUBECONTEXT")
+            .env_remove("HELM_KUBEAPISERVER");
+        if let Some(context) = &self.flags.context {
+            command.args(["--kube-context", context]);
+        }
+        if let Some(file) = &self.flags.kubeconfig {
+            command.arg("--kubeconfig").arg(file);
+        }
+        let output = match command.stdin(Stdio::inherit()).output() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("helm is not on the PATH; install Helm 3.14 or later")
+            }
+            output => output.context("cannot run helm")?,
+        };
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        let complaint = complaint.split_whitespace().collect::<Vec<_>>().join(" ");
+        ensure!(
+            output.status.success(),
+            "helm: {}",
+            Printable(&complaint, 1500)
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    }
+
+    /// The arguments that name a chart and give it these values.
+    fn chart_with(&self, chart: &str, values: &Value) -> anyhow::Result<Vec<OsString>> {
+        let file = self.folder.path().join("values.json");
+        std::fs::write(&file, values.to_string()).context("cannot write the values")?;
+        Ok(vec![
+            self.folder.path().join(chart).into(),
+            "--values".into(),
+            file.into(),
+        ])
+    }
+
+    pub fn release(&self) -> anyhow::Result<Option<Release>> {
+        let metadata = match self.run(&["get", "metadata", &self.name, "-o", "json"], &[]) {
+            Err(error) if error.to_string().contains("release: not found") => return Ok(None),
+            metadata => metadata?,
+        };
+        let mut release: Release =
+            serde_json::from_str(&metadata).context("cannot read Helm's release")?;
+        if release.status == "uninstalled" {
+            return Ok(None);
+        }
+        ensure!(
+            release.chart == NAME,
+            "mirrorhook is part of the chart {} in the release {}; change it there",
+            release.chart,
+            self.name
+        );
+        let values = self.run(&["get", "values", &self.name, "-o", "json"], &[])?;
+        release.values = serde_json::from_str::<Option<Value>>(&values)?.unwrap_or(json!({}));
+        release.objects = objects(&self.run(&["get", "manifest", &self.name], &[])?)?;
+        Ok(Some(release))
+    }
+
+    /// With the user's `--set` and `--values` on top.
+    pub fn merge_flags(&self, values: Value) -> anyhow::Result<Value> {
+        if self.flags.values.is_empty() {
+            return Ok(values);
+        }
+        let mut more = self.chart_with("echo", &values)?;
+        more.extend(self.flags.values.iter().map(OsString::from));
+        let echoed = objects(&self.run(&["template"], &more)?)?;
+        let text = echoed
+            .first()
+            .and_then(|object| object.get("values")?.as_str());
+        Ok(serde_json::from_str(
+            text.context("Helm printed no values")?,
+        )?)
+    }
+
+    /// This also checks the values against the chart's schema.
+    pub fn render(&self, values: &Value) -> anyhow::Result<Vec<Value>> {
+        objects(&self.run(
+            &["template", &self.name],
+            &self.chart_with("chart", values)?,
+        )?)
+    }
+
+    /// It does not wait, so that an interruption can hardly leave the release pending.
+    pub fn deploy(&self, values: &Value, over: Option<&Release>) -> anyhow::Result<()> {
+        let mut more = self.chart_with("chart", values)?;
+        // Helm 4 will not take back a field that was edited by hand unless it is told to.
+        if over.is_some_and(|release| release.apply_method == "ssa") {
+            more.push("--force-conflicts".into());
+        }
+        more.extend(self.flags.others.iter().map(OsString::from));
+        self.run(
+            &["upgrade", "--install", "--reset-values", &self.name],
+            &more,
+        )?;
+        Ok(())
+    }
+}
+
+fn unpack(files: &[(&str, &[u8])], root: &Path) -> anyhow::Result<()> {
+    for (name, bytes) in files {
+        let path = root.join(name);
+        std::fs::create_dir_all(path.parent().unwrap_or(root))
+            .and_then(|()| std::fs::write(&path, bytes))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
+
+fn objects(manifests: &str) -> anyhow::Result<Vec<Value>> {
+    serde_saphyr::from_str_multiple(manifests)
+        .context("cannot read the manifests that Helm printed")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_that_bear_on_the_plan_are_taken_out() {
+        let given = "--set=a=b -fmine.yaml --timeout 1m --kube-context prod -n=ops --dry-run=server --reuse-values";
+        let flags = Flags::sort(given.split(' ').map(String::from).collect()).unwrap();
+        assert_eq!(flags.values, ["--set", "a=b", "-f", "mine.yaml"]);
+        assert_eq!(flags.others, ["--timeout", "1m"]);
+        assert_eq!(flags.context.as_deref(), Some("prod"));
+        assert_eq!(flags.namespace.as_deref(), Some("ops"));
+        assert!(flags.dry_run);
+        assert!(Flags::sort(vec!["--set".into()]).is_err());
+    }
+}
