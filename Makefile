@@ -1,33 +1,43 @@
 .DEFAULT_GOAL := help
 export VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-export MIRROR IMAGE NAMESPACE ARCHS BUILDER TLS_VERIFY
+export MIRROR IMAGE NAMESPACE ARCHS BUILDER BINARIES TLS_VERIFY OPT_IN INSTALL_FLAGS
 
 LAB := $(CURDIR)/tests/lab/cluster
 WITH_TOOLS = PATH="$$($(LAB) path):$$PATH"
 SCRIPTS := .ci/run $(wildcard scripts/*) tests/lab/cluster tests/dockerfile fuzz/run
+ACTIONLINT := target/actionlint/bin/actionlint
 HOST_ARCH := $(if $(filter aarch64 arm64,$(shell uname -m)),arm64,amd64)
 
-.PHONY: help install image demo test test-local test-cluster test-oldest test-dockerfile lint generate fuzz bench setup
+.PHONY: help install image dist demo test test-local simulate test-cluster test-upgrade test-oldest test-dockerfile lint generate fuzz bench setup
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
 
-install: ## Build, push and install: MIRROR=host/path [IMAGE=repo[:tag]] [NAMESPACE=] [ARCHS=] [HELM_FLAGS=]
+install: ## Build, push and install: MIRROR=host/path [OPT_IN=ns,...] [IMAGE=repo[:tag]] [NAMESPACE=] [ARCHS=] [HELM_FLAGS=]
 	@scripts/install $(HELM_FLAGS)
 
 image: ## Write dist/mirrorhook-ARCH.tar for loading on nodes: [IMAGE=repo:tag] [ARCHS="amd64 arm64"]
-	scripts/image save $(or $(IMAGE),localhost/mirrorhook:$(VERSION)) $(or $(ARCHS),$(HOST_ARCH))
+	scripts/image $(or $(IMAGE),localhost/mirrorhook:$(VERSION)) $(or $(ARCHS),$(HOST_ARCH))
+
+dist: ## Write a release to dist/release: binaries, an image for both architectures, the chart and checksums
+	$(WITH_TOOLS) scripts/dist
 
 demo: setup image ## Watch a blocked Pod come back, on a throwaway local cluster
 	$(LAB) run scripts/demo
 
-test: test-local test-cluster ## Run all the tests
+test: test-local simulate test-cluster ## Run all the tests
 
 test-local: setup ## Run the tests that need no cluster
 	$(WITH_TOOLS) cargo test --locked
 
+simulate: setup ## Run the healer against a simulated kubelet
+	scripts/simulate
+
 test-cluster: setup image ## Run the tests on real clusters: [ONLY=name]
 	scripts/cluster-tests $(ONLY)
+
+test-upgrade: setup image ## Upgrade a running installation of the first release
+	scripts/upgrade-test
 
 test-oldest: setup ## Compile with Rust 1.89, and run the cluster tests on Kubernetes 1.29 with Helm 3
 	[ -d target/oldest/rust ] || micromamba create -q -y -p $(CURDIR)/target/oldest/rust -c conda-forge rust=1.89
@@ -37,7 +47,7 @@ test-oldest: setup ## Compile with Rust 1.89, and run the cluster tests on Kuber
 test-dockerfile: setup ## Run the whole Dockerfile for amd64 and arm64, on a stand-in builder image
 	tests/dockerfile
 
-lint: setup ## Check format, lints, the chart and the generated files
+lint: setup $(ACTIONLINT) ## Check format, lints, the chart, the workflows and the generated files
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
@@ -45,9 +55,13 @@ lint: setup ## Check format, lints, the chart and the generated files
 	shellcheck $(SCRIPTS)
 	$(WITH_TOOLS) ruff check benches tests
 	$(WITH_TOOLS) ruff format --check benches tests
+	$(ACTIONLINT)
 	mypy --strict benches
 	$(WITH_TOOLS) helm lint --strict charts/mirrorhook
 	$(WITH_TOOLS) scripts/generate --check
+
+$(ACTIONLINT):
+	micromamba create -q -y -p $(CURDIR)/target/actionlint -c conda-forge actionlint=1.7.12
 
 generate: setup ## Write deploy/ and the schemas from the chart and the types
 	$(WITH_TOOLS) scripts/generate
