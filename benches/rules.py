@@ -40,7 +40,7 @@ def store(rules: str) -> None:
     Api().send("PATCH", CONFIG_MAP, json.dumps({"data": {"rules.yaml": rules}}))
 
 
-def measure(name: str, rules: str, port: int) -> tuple[str, float, float, float]:
+def measure(name: str, rules: str, port: int) -> tuple[str, float, float, float, float]:
     store(f"mirror: {MIRROR}")
     server = mirrorhook(port, "--namespace default --config-map rules")
     seconds = []
@@ -54,9 +54,9 @@ def measure(name: str, rules: str, port: int) -> tuple[str, float, float, float]
         # A second writer's rules are checked while the first one's are being loaded.
         validate(server, rules)
         wait(partial(counted, server, f'rules_info{{hash="{fingerprint}"}}'), pause=0.05)
-    peak = memory(server.process.pid, "VmHWM")
+    file, peak = memory(server.process.pid, "RssFile"), memory(server.process.pid, "VmHWM")
     server.process.kill()
-    return name, len(rules) / 1e6, min(seconds), peak
+    return name, len(rules) / 1e6, min(seconds), file, peak
 
 
 def main() -> None:
@@ -68,7 +68,7 @@ def main() -> None:
     }
     rows = [measure(name, rules, port) for port, (name, rules) in enumerate(shapes.items(), 8001)]
     title = f"{RULES} rules of {MIRRORS} mirrors, validated {2 * ROUNDS} times and reloaded {ROUNDS} times"
-    table(title, [("rules", "MB", "one validation, s", "peak RSS, MiB"), *rows])
+    table(title, [("rules", "MB", "one validation, s", "the binary's file, MiB", "peak RSS with it, MiB"), *rows])
     assert all(peak < LIMIT_MIB for *_, peak in rows), f"over the limit of {LIMIT_MIB} MiB"
 
 

@@ -57,14 +57,17 @@ pub fn compile(mut file: RulesFile, hash: String) -> Result<Rules, RulesError> {
         builder.add_implied("k8s.gcr.io", "registry.k8s.io", Origin::BuiltIn)?;
     }
     let warnings = builder.warnings();
+    let mirror_count = builder.mirrors.len();
     drop(builder.mirrors);
+    // Built in one go, a tree has full nodes, and so about half the size.
+    let registries = builder.registries.into_iter().collect();
 
     list::sort_by_precedence(&mut builder.entries);
     let list: Vec<Arc<Entry>> = builder.entries.into_iter().map(Arc::new).collect();
     Ok(Rules {
-        index: Index::build(&list)?,
+        index: Index::build(&list, mirror_count)?,
         list,
-        registries: builder.registries,
+        registries,
         skip_pods: settings::skip_pods(&file)?,
         paused: file.paused.unwrap_or_default(),
         count: builder.count,

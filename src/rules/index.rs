@@ -26,7 +26,8 @@ pub enum Found<'r> {
 }
 
 impl Index {
-    pub fn build(list: &[Arc<Entry>]) -> Result<Self, RulesError> {
+    /// Knowing about how many mirrors differ saves growing a large table.
+    pub fn build(list: &[Arc<Entry>], mirror_count: usize) -> Result<Self, RulesError> {
         let mut by_name: HashMap<&str, Box<ByNamespace<Arc<Entry>>>> = HashMap::new();
         for entry in list {
             insert(by_name.entry(&entry.name).or_default(), entry).map_err(|message| {
@@ -36,10 +37,11 @@ impl Index {
                 }
             })?;
         }
-        let mut sources: HashMap<Box<str>, Source> = by_name
-            .into_iter()
-            .map(|(name, rules)| (name.into(), Source::Rules(rules)))
-            .collect();
+        let mut sources: HashMap<Box<str>, Source> =
+            HashMap::with_capacity(by_name.len() + mirror_count);
+        for (name, rules) in by_name {
+            sources.insert(name.into(), Source::Rules(rules));
+        }
         for name in list.iter().flat_map(|entry| mirror_names(entry)) {
             sources.insert(name.into(), Source::Mirror);
         }

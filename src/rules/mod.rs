@@ -32,6 +32,7 @@ pub use list::{Entry, Mirror, Rewrite, Rule, Upstream, ancestors, wildcards};
 pub use prefix::Prefix;
 pub use selector::{Requirement, Selector, Test};
 pub use settings::Registry;
+pub use worker::on_rules_thread;
 
 use crate::text;
 use index::{Found, Index};
@@ -58,10 +59,20 @@ pub struct Rules {
 impl Rules {
     pub fn parse(source: &str) -> Result<Self, RulesError> {
         check_size(source.len())?;
-        let source = text::normalize(source);
         let is_large = source.len() >= worker::LARGE_BYTES;
-        let read = move || compile::compile(file::parse(&source)?, text::fingerprint(&source));
-        if is_large { worker::run(read) } else { read() }
+        let source = source.to_owned();
+        let read = move || {
+            let normalized = text::normalize(&source);
+            drop(source);
+            let (file, hash) = (file::parse(&normalized)?, text::fingerprint(&normalized));
+            drop(normalized);
+            compile::compile(file, hash)
+        };
+        if !is_large {
+            return read();
+        }
+        on_rules_thread(read)
+            .unwrap_or_else(|| Err(RulesError::unplaced("reading the rules failed")))
     }
 
     /// Reads a saved file: the rules themselves, or manifests with a ConfigMap that holds them.
@@ -90,16 +101,6 @@ impl Rules {
 
     pub fn skip_pods(&self) -> &[Selector] {
         &self.skip_pods
-    }
-
-    /// Every canonical `from` with each of its `to`s and its `flatten`, over all namespaces.
-    #[allow(dead_code)]
-    pub fn routes(&self) -> impl Iterator<Item = (&str, &Prefix, bool)> {
-        self.entries().flat_map(|entry| {
-            let flatten = entry.rule.rewrite().is_some_and(|rewrite| rewrite.flatten);
-            let mirrors = entry.rule.mirrors().iter();
-            mirrors.map(move |mirror| (entry.name.as_str(), &mirror.prefix, flatten))
-        })
     }
 
     /// An image that is rewritten in this namespace, to try the webhook with.
