@@ -8,7 +8,8 @@ use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
 use crate::common::*;
-use crate::lab;
+use crate::install;
+use crate::lab::{self, Cleanup, MIRROR, MIRROR2, NODE_IP};
 use crate::namespace::*;
 
 const MARK: &str = "mirrorhook.io/policy";
@@ -470,4 +471,115 @@ fn assert_updates_only_hold(namespace: &Namespace) {
     assert_eq!(set("nginx:1"), "nginx:1");
     namespace.kubectl("label pod/case changed=yes").ok();
     assert_eq!(image(&namespace.pod("case")), "nginx:1");
+}
+
+#[test]
+#[ignore = "needs the lab: make test-cluster"]
+fn the_webhook_has_the_last_word_and_the_policy_stands_in_for_it() {
+    let Some(export) = export_command() else {
+        return;
+    };
+    install::plain();
+    let namespace = Namespace::new("policy", Some("rewrite"));
+    let on_first = format!("{MIRROR}/quay.io/policy/app:1");
+    let on_second = format!("{MIRROR2}/quay.io/policy/lacking:1");
+    lab::push(&[&on_first, &on_second]);
+    let _policies = Policies;
+    let _replicas =
+        Cleanup("kubectl -n kube-system scale deployment/mirrorhook --replicas=2".into());
+    install::set_rules(&format!(
+        "mirror: {MIRROR}\nrules: [{{from: quay.io, to: [{MIRROR}/quay.io, {MIRROR2}/quay.io]}}]"
+    ));
+    sh(&format!("{export} | kubectl apply -f -"));
+
+    install::scale(0);
+    eventually("the policy to be in force", || {
+        namespace.image_for("quay.io/policy/app:1") == on_first
+    });
+    let app = pod("app", &["quay.io/policy/app:1"]);
+    namespace.apply(&app);
+    namespace.apply(&pod("lacking", &["quay.io/policy/lacking:1"]));
+    timed("a Pod runs with no replica", || {
+        namespace.runs_from("app", &on_first)
+    });
+    let before = namespace.pod("app");
+    assert!(before["metadata"]["annotations"][MARK].is_string());
+    namespace.apply(&app);
+    assert_eq!(namespace.pod("app")["spec"], before["spec"]);
+    eventually("the other Pod to be stuck", || {
+        is_stuck(&namespace.pod("lacking"))
+    });
+
+    install::scale(2);
+    install::await_rollout();
+    timed("the policy's Pod is healed", || {
+        namespace.runs_from("lacking", &on_second)
+    });
+    namespace.apply(&app);
+    let container = |pod: &Value| pod["status"]["containerStatuses"][0].clone();
+    assert_eq!(
+        container(&namespace.pod("app"))["containerID"],
+        container(&before)["containerID"]
+    );
+    assert_eq!(container(&namespace.pod("app"))["restartCount"], 0);
+
+    // The policy still has the old rules.
+    install::set_rules(&format!(
+        "rules: [{{from: quay.io, to: {MIRROR2}/newer}}, {{from: ghcr.io, keep: true}}]"
+    ));
+    assert_newer_rules_win(&namespace);
+
+    sh(
+        "kubectl delete mutatingadmissionpolicybinding,mutatingadmissionpolicy mirrorhook --ignore-not-found",
+    );
+    install::plain();
+}
+
+/// Webhooks run in the order of their configurations' names, so this one follows ours.
+fn inject_sidecars() -> Cleanup {
+    let pid = sh("python3 tests/cluster/injector.py 8444 >/dev/null 2>&1 & echo $!");
+    let cleanup = Cleanup(format!(
+        "kill {pid}; kubectl delete mutatingwebhookconfiguration sidecars"
+    ));
+    let webhook = json!({"name": "sidecars.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "failurePolicy": "Ignore", "objectSelector": {"matchLabels": {"test": "injected"}},
+        "clientConfig": {"url": format!("https://{NODE_IP}:8444/"), "caBundle": sh("base64 -w0 $LAB_DIR/ca.crt")},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}]});
+    let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": "sidecars"}, "webhooks": [webhook]});
+    run_with("kubectl create -f -", configuration.to_string()).ok();
+    cleanup
+}
+
+fn assert_newer_rules_win(namespace: &Namespace) {
+    let newer = |path: &str| format!("{MIRROR2}/newer/{path}");
+    let create = |name: &str, written: &[&str]| {
+        let unscheduled = merged(
+            pod(name, written),
+            json!({"spec": {"schedulerName": "none"}}),
+        );
+        let before = install::total("rewrites_total");
+        let created = namespace.create(&unscheduled, "").unwrap();
+        assert!(
+            created["metadata"]["annotations"].get(MARK).is_none(),
+            "{created}"
+        );
+        (created, install::total("rewrites_total") - before)
+    };
+    let (created, counted) = create("both", &["quay.io/a:1", "ghcr.io/a:1"]);
+    assert_eq!(images(&created), [&newer("a:1"), "ghcr.io/a:1"]);
+    assert_eq!(originals(&created)["c0"], "quay.io/a:1");
+    assert_eq!(counted, 1.0);
+
+    let _injector = inject_sidecars();
+    eventually("the sidecar", || {
+        images(&dry_run(namespace, &pod("injected", &["quay.io/a:1"]))).len() == 2
+    });
+    let (created, counted) = create("injected", &["quay.io/a:1"]);
+    assert_eq!(images(&created), [newer("a:1"), newer("sidecar:1")]);
+    assert_eq!(
+        originals(&created),
+        json!({"c0": "quay.io/a:1", "sidecar": "quay.io/sidecar:1"})
+    );
+    assert_eq!(counted, 2.0);
 }
