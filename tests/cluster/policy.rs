@@ -532,6 +532,7 @@ fn the_webhook_has_the_last_word_and_the_policy_stands_in_for_it() {
     sh(
         "kubectl delete mutatingadmissionpolicybinding,mutatingadmissionpolicy mirrorhook --ignore-not-found",
     );
+    assert_selects_as_installed(&export);
     install::plain();
 }
 
@@ -582,4 +583,32 @@ fn assert_newer_rules_win(namespace: &Namespace) {
         json!({"c0": "quay.io/a:1", "sidecar": "quay.io/sidecar:1"})
     );
     assert_eq!(counted, 2.0);
+}
+
+fn assert_selects_as_installed(export: &str) {
+    install::upgrade(
+        json!({"allNamespaces": true, "namespaceSelector": {"matchLabels": {"team": "a"}},
+        "objectSelector": {"matchExpressions": [{"key": "own", "operator": "DoesNotExist"}]}}),
+    );
+    let constraints = |flags: &str| {
+        let script = format!(
+            "{export} {flags} | kubectl create --dry-run=server -o json -f - | jq -s '.[0].spec.matchConstraints'"
+        );
+        run(&script).json()
+    };
+    let installed = constraints("");
+    assert_eq!(
+        installed["namespaceSelector"]["matchExpressions"],
+        json!([{"key": "mirrorhook.io/mode", "operator": "NotIn", "values": ["audit", "skip"]},
+            {"key": "team", "operator": "In", "values": ["a"]}])
+    );
+    assert_eq!(
+        installed["objectSelector"]["matchExpressions"],
+        json!([{"key": "app.kubernetes.io/name", "operator": "NotIn", "values": ["mirrorhook"]},
+            {"key": "own", "operator": "DoesNotExist"}])
+    );
+    assert_eq!(
+        constraints("--all-namespaces=false --namespace-selector ''")["namespaceSelector"]["matchExpressions"],
+        json!([{"key": "mirrorhook.io/mode", "operator": "In", "values": ["rewrite", "enforce"]}])
+    );
 }
