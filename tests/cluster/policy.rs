@@ -30,14 +30,8 @@ fn export_command() -> Option<String> {
     Some(format!("mirrorhook export policy --api-version {version}"))
 }
 
-/// The API server follows policies a second behind, so the next test must wait until it has let go.
-struct Policies;
-
-impl Drop for Policies {
-    fn drop(&mut self) {
-        run(&format!("kubectl delete {KINDS} --all"));
-        std::thread::sleep(std::time::Duration::from_secs(2));
-    }
+fn remove_policies_afterwards() -> Cleanup {
+    Cleanup(format!("kubectl delete {KINDS} --all"))
 }
 
 /// A policy of its own name, for the Pods with the label `case: NAME`.
@@ -210,7 +204,7 @@ fn the_policy_decides_as_the_rules_do() {
         (isolated_namespace("diff-a", Some("rewrite")), false),
         (isolated_namespace("diff-b", Some("enforce")), true),
     ];
-    let _policies = Policies;
+    let _policies = remove_policies_afterwards();
     let mut dice = Dice(TestRunner::deterministic());
     let rule_sets: Vec<String> = (0..24).map(|_| dice.rules()).collect();
     let mut policies = String::new();
@@ -279,7 +273,7 @@ fn the_policy_reads_a_pod_as_the_webhook_does() {
         return;
     };
     let namespace = isolated_namespace("policy-pods", Some("rewrite"));
-    let _policies = Policies;
+    let _policies = remove_policies_afterwards();
     let many: String = (0..1400)
         .map(|n| format!("- {{from: r{n}.test/team, to: m.test/cache/r{n}}}\n"))
         .collect();
@@ -484,7 +478,7 @@ fn the_webhook_has_the_last_word_and_the_policy_stands_in_for_it() {
     let on_first = format!("{MIRROR}/quay.io/policy/app:1");
     let on_second = format!("{MIRROR2}/quay.io/policy/lacking:1");
     lab::push(&[&on_first, &on_second]);
-    let _policies = Policies;
+    let _policies = remove_policies_afterwards();
     let _replicas =
         Cleanup("kubectl -n kube-system scale deployment/mirrorhook --replicas=2".into());
     install::set_rules(&format!(
@@ -529,9 +523,14 @@ fn the_webhook_has_the_last_word_and_the_policy_stands_in_for_it() {
     ));
     assert_newer_rules_win(&namespace);
 
-    sh(
-        "kubectl delete mutatingadmissionpolicybinding,mutatingadmissionpolicy mirrorhook --ignore-not-found",
-    );
+    // Only a Pod that the webhook has sent back to its original has a record of a kept image.
+    let is_at_work =
+        || originals(&dry_run(&namespace, &pod("kept", &["ghcr.io/a:1"]))) != json!({});
+    assert!(is_at_work());
+    sh("$(grep '^kubectl delete' docs/export.md)");
+    eventually("the manual's command to remove the policy", || {
+        !is_at_work()
+    });
     assert_selects_as_installed(&export);
     install::plain();
 }
