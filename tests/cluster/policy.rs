@@ -322,6 +322,7 @@ fn the_policy_reads_a_pod_as_the_webhook_does() {
         );
         assert_eq!(originals(&created)["c999"], written[999]);
     }
+    assert_a_thousand_containers_are_held(&namespace);
     assert_updates_only_hold(&namespace);
 }
 
@@ -432,9 +433,26 @@ fn assert_records_are_respected(namespace: &Namespace) {
             json!({"c0": "nginx:1", "c1": "nginx:1"})
         );
     }
+    // A repeated key makes an expression fail, which must not cost the Pod.
+    let failing = with(json!({ORIGINALS: r#"{"x":"a:1","x":"a:2"}"#}));
+    assert_eq!(images(&failing), ["nginx:1", "nginx:1"]);
     let full = with(json!({"full": "é".repeat((128 << 10) - 20)}));
     assert_eq!(images(&full), [NGINX, NGINX]);
     assert_eq!(originals(&full), json!({}));
+}
+
+fn assert_a_thousand_containers_are_held(namespace: &Namespace) {
+    let written: Vec<String> = (0..1000)
+        .map(|n| format!("some-team/app{n}:v1.2.3"))
+        .collect();
+    let written: Vec<&str> = written.iter().map(String::as_str).collect();
+    let changes = json!({"metadata": {"name": "large"}, "spec": {"schedulerName": "none"}});
+    let large = merged(case("plain", &written), changes);
+    namespace.apply(&large);
+    let before = namespace.pod("large");
+    assert_eq!(image(&before), "m.test/docker.io/some-team/app0:v1.2.3");
+    namespace.apply(&large);
+    assert!(namespace.pod("large")["spec"] == before["spec"]);
 }
 
 fn assert_updates_only_hold(namespace: &Namespace) {
