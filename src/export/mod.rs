@@ -5,15 +5,12 @@ pub mod cri_o;
 pub mod folder;
 pub mod k3s;
 mod node;
-#[allow(dead_code)]
 pub mod policy;
-#[allow(dead_code)]
 mod runtime;
 #[cfg(test)]
 mod tests;
 
 pub use node::{Exported, Transport};
-#[allow(unused_imports)]
 pub use runtime::Runtime;
 
 /// A string as JSON writes it, which YAML and TOML both read back unchanged.
