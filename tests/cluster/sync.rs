@@ -274,6 +274,7 @@ fn the_watcher_fills_an_empty_mirror_and_keeps_its_guards() {
     for path in [
         "shop/web",
         "shop/unwanted",
+        "shop/slow",
         "shop/later",
         "shop/helper",
         "bank/secret",
@@ -294,6 +295,15 @@ fn the_watcher_fills_an_empty_mirror_and_keeps_its_guards() {
     run_with("promtool check metrics", watcher.scrape()).ok();
     dashboard_has_data();
     drop(prometheus);
+
+    // A Pod whose first pull comes before the copy waits out the kubelet's back-off.
+    let slow = Outage::hang("private");
+    tenant.apply(&pod("early", &[&upstream("shop/slow")]));
+    timed("a first pull to fail", || is_stuck(&tenant.pod("early")));
+    drop(slow);
+    timed("and then that Pod to run", || {
+        is_running(&tenant.pod("early"))
+    });
 
     // What arrives while it is down is found at its next start, and so are mentions.
     watcher.scale(0);
