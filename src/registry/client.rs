@@ -62,7 +62,6 @@ impl Client {
     }
 
     /// Begins an upload to the image's repository and cancels it, so that nothing is stored.
-    #[allow(dead_code)]
     pub async fn takes_pushes(&self, image: &str) -> Result<()> {
         let name = Name::parse(image)?;
         let remote = Remote::new(self, &name.repository, Access::WRITE);
@@ -70,7 +69,6 @@ impl Client {
     }
 
     /// The login that the user has stored for the image's repository.
-    #[allow(dead_code)]
     pub async fn own_login(&self, image: &str) -> Result<Option<OwnLogin>> {
         self.0.keyring.own(&Name::parse(image)?.repository).await
     }

@@ -13,15 +13,13 @@ mod transfer;
 pub mod watch;
 
 pub use outcome::{Outcome, Status};
-#[allow(unused_imports)]
-pub use plan::{Task, tasks};
+pub use plan::Task;
 pub use run::{Options, Syncer};
 pub use transfer::{Blobs, Progress};
 
 use crate::registry::{Client, Folder, Platform};
 
 /// Copies from registry to registry as `mirrorhook sync` does. The outcomes are in the order of the tasks.
-#[allow(dead_code)]
 pub async fn copy(tasks: &[Task], client: &Client) -> Vec<Outcome> {
     Syncer::new(client, Options::default())
         .outcomes(tasks)
@@ -29,7 +27,6 @@ pub async fn copy(tasks: &[Task], client: &Client) -> Vec<Outcome> {
 }
 
 /// Like [`copy`], from saved images.
-#[allow(dead_code)]
 pub async fn load(folder: &Folder, tasks: &[Task], client: &Client) -> Vec<Outcome> {
     let mut syncer = Syncer::new(client, Options::default());
     syncer.loaded = Some(folder);
@@ -37,7 +34,6 @@ pub async fn load(folder: &Folder, tasks: &[Task], client: &Client) -> Vec<Outco
 }
 
 /// Whether each destination has its image, for all of `platforms`.
-#[allow(dead_code)]
 pub async fn check(tasks: &[Task], client: &Client, platforms: &[Platform]) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
     let report = |outcome| outcomes.push(outcome);

@@ -60,17 +60,6 @@ pub struct Plan {
     pub settled: Vec<Outcome>,
 }
 
-/// Each image to each `to` of its rules.
-#[allow(dead_code)]
-pub fn tasks(images: &[Image], rules: &Rules) -> Vec<Task> {
-    let planner = Planner {
-        goal: Goal::Mirror,
-        rules: Some(rules),
-        source_rules: None,
-    };
-    planner.plan(images).tasks
-}
-
 impl Planner<'_> {
     pub fn plan(&self, images: &[Image]) -> Plan {
         let mut plan = Plan::default();

@@ -28,7 +28,6 @@ pub enum Cloud {
 
 /// Where a client's logins come from.
 #[derive(Clone)]
-#[allow(dead_code)]
 pub enum Logins {
     /// The user's files and helpers, and then the workload identity of these clouds.
     Users(Vec<Cloud>),
@@ -49,7 +48,6 @@ pub(super) enum Login {
     IdentityToken(String),
 }
 
-#[allow(dead_code)]
 pub enum OwnLogin {
     Password {
         user: String,
