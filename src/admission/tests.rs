@@ -588,7 +588,7 @@ fn enforce_denies_new_images_that_are_on_no_mirror() {
         review(&good, None),
         review(&pod("ok.io/x"), None),
         review(&bad, Some(&bad)),
-        with(&mirror_pod, "request|userInfo", node),
+        with(&mirror_pod, "request|userInfo", node.clone()),
     ] {
         assert_eq!(denial(TWO_MIRRORS, &allowed), None);
     }
@@ -604,7 +604,13 @@ fn enforce_denies_new_images_that_are_on_no_mirror() {
         "spec|volumes",
         json!([{"name": "v", "image": {"reference": "z.io/x"}}]),
     );
+    let edited_by_node = with(
+        &review(&mirror_pod["request"]["object"], Some(&good)),
+        "request|userInfo",
+        node,
+    );
     for (refused, expected) in [
+        (edited_by_node, "matches no rule"),
         (mirror_pod, "image \"z.io/x\" of app matches no rule"),
         (review(&bad, Some(&good)), "add a `to` or `keep` rule"),
         (review(&skipped, None), "turns rewriting off: write a.io/x"),
@@ -634,4 +640,83 @@ fn a_typo_in_the_rules_is_refused_unless_another_version_will_read_them() {
     assert_eq!(check("miror: a.io", "1", Some("")), (true, 0));
     assert_eq!(check("miror: a.io", "2", Some("")), (false, 1));
     assert_eq!(check("miror: a.io", "1", Some("miror: a.io")), (false, 1));
+}
+
+#[test]
+fn audit_names_twelve_images_and_counts_the_rest() {
+    for (count, last) in [(12, "q.io/x to a.io/x"), (13, "rewrite 1 more")] {
+        let containers = (0..count).map(|n| json!({"name": format!("c{n}"), "image": "q.io/x"}));
+        let new = with(&pod(""), "spec|containers", containers.collect());
+        let response = answer(
+            &Rules::parse(TWO_MIRRORS).unwrap(),
+            Mode::Audit,
+            &review(&new, None),
+        );
+        let warnings = response["warnings"].as_array().unwrap();
+        assert_eq!(warnings.len(), count);
+        assert!(warnings[count - 1].as_str().unwrap().ends_with(last));
+    }
+}
+
+#[test]
+fn an_update_that_drops_the_record_gets_it_back() {
+    let stored = admit(TWO_MIRRORS, &pod("q.io/x:1"), None);
+    assert_eq!(admit(TWO_MIRRORS, &pod("a.io/x:1"), Some(&stored)), stored);
+}
+
+#[test]
+fn a_second_pass_counts_no_skip_again() {
+    let containers =
+        json!([{"name": "app", "image": "q.io/x"}, {"name": "side", "image": "ok.io/y"}]);
+    let written = with(&pod(""), "spec|containers", containers);
+    let skips = |pod: &Value| {
+        let body = review(pod, None).to_string();
+        let policy = Policy {
+            rules: &Rules::parse(TWO_MIRRORS).unwrap(),
+            health: &Health::default(),
+            mode: Mode::Rewrite,
+        };
+        review_images(body.as_bytes(), Some(policy)).unwrap().skips
+    };
+    assert_eq!(skips(&written), [Reason::Kept]);
+    assert_eq!(skips(&admit(TWO_MIRRORS, &written, None)), []);
+}
+
+#[test]
+fn an_image_volume_is_held_even_in_a_pod_that_has_opted_out() {
+    let volumes = json!([{"name": "data", "image": {"reference": "q.io/d"}}]);
+    let stored = admit(
+        TWO_MIRRORS,
+        &with(&pod("ok.io/x"), "spec|volumes", volumes.clone()),
+        None,
+    );
+    let stored = with(&stored, "metadata|labels|mirrorhook.io/mode", json!("skip"));
+    let reapplied = with(&stored, "spec|volumes", volumes);
+    assert_eq!(admit(TWO_MIRRORS, &reapplied, Some(&stored)), stored);
+}
+
+#[test]
+fn an_operator_whose_pods_are_skipped_may_leave_the_mirror() {
+    let on_mirror = with(
+        &pod("a.io/x"),
+        "metadata|labels|cnpg.io/cluster",
+        json!("db"),
+    );
+    let edited = with_image(&on_mirror, "q.io/x");
+    assert_eq!(admit(TWO_MIRRORS, &edited, Some(&on_mirror)), edited);
+}
+
+#[test]
+fn a_longer_list_of_failures_asks_for_a_move_unless_an_outdated_request_comes_with_it() {
+    let stored = with(
+        &failing(&pod("q.io/x"), r#""q.io/x""#),
+        "metadata|resourceVersion",
+        json!("8"),
+    );
+    let listed = with_annotation(&stored, FAILED_IMAGES, json!({"app": ["q.io/x"]}));
+    assert_eq!(image(&admit(TWO_MIRRORS, &listed, Some(&stored))), "a.io/x");
+    assert_eq!(
+        image(&admit(TWO_MIRRORS, &asking(&listed), Some(&stored))),
+        "q.io/x"
+    );
 }

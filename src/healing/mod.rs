@@ -14,6 +14,8 @@ mod recoveries;
 pub mod recreate;
 mod sources;
 mod stuck_pods;
+#[cfg(test)]
+mod tests;
 
 pub use evidence::FailureEvent;
 pub use plan::{Check, Outcome, Write};

@@ -98,4 +98,19 @@ mod tests {
         }
         assert_eq!(Vec::from_iter(counted), [1, 31, 91, 211, 451]);
     }
+
+    #[test]
+    fn a_host_that_has_long_been_steady_is_forgiven_its_flapping() {
+        let (start, mut recoveries) = (Instant::now(), Recoveries::default());
+        let mut counted = BTreeSet::new();
+        for second in 0..3000 {
+            let mut down = BTreeSet::new();
+            if [0, 10, 2000, 2010].contains(&second) {
+                down.insert("a.io".to_owned());
+            }
+            recoveries.update(&down, start + Duration::from_secs(second));
+            counted.extend(recoveries.latest("a.io").map(|at| (at - start).as_secs()));
+        }
+        assert_eq!(Vec::from_iter(counted), [1, 31, 2001, 2031]);
+    }
 }

@@ -209,6 +209,9 @@ mod tests {
         assert_eq!(verdict(vec![]), "try stuck2");
         assert_eq!(verdict(vec![pod("stuck1", leaving)]), "wait");
         assert_eq!(verdict(vec![pod("new6", json!({"spec": secret}))]), "wait");
+        let mut half_started = started.clone();
+        half_started["status"]["initContainerStatuses"] = json!([{"name": "sidecar"}]);
+        assert_eq!(verdict(vec![pod("new6", half_started)]), "wait");
         assert_eq!(verdict(vec![pod("new6", started.clone())]), "stuck2 stuck5");
         assert_eq!(verdict(vec![pod("new3", started.clone())]), "stuck2");
         assert_eq!(verdict(vec![pod("new1", started)]), "try stuck2 new1");
@@ -221,6 +224,8 @@ mod tests {
             json!({"status": {"initContainerStatuses": [{"name": "i", "state": {"terminated": {}}}]}}),
             json!({"metadata": {"labels": {"rev": "0"}}}),
             json!({"metadata": {"ownerReferences": null}}),
+            json!({"metadata": {"ownerReferences": [{"uid": "another", "controller": true}]}}),
+            json!({"metadata": {"uid": "not-known-to-be-stuck"}}),
             json!({"spec": {"containers": [{"name": "app", "image": "q.io/x:old"}]}}),
         ] {
             assert_eq!(

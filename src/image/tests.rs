@@ -29,6 +29,7 @@ fn names_are_read_as_the_kubelet_reads_them() {
         format!(":1@sha256:{hex}")
     );
     assert_eq!(read(&format!("{hex}:1")).1, ":1");
+    assert_eq!(read(&format!("a:{hex}{hex}")).1.len(), 129);
     assert_eq!(read(&format!("r.io/{}", "a".repeat(255))).0.len(), 260);
 }
 
@@ -45,6 +46,8 @@ fn each_fault_is_named() {
         ("r.io/é".into(), Path),
         ("https://r.io/a".into(), Host),
         ("-r.io/a".into(), Host),
+        ("r-.io/a".into(), Host),
+        ("[]:5000/a".into(), Host),
         ("[fe80::1%eth0]/a".into(), Host),
         ("a:".into(), Tag),
         ("a:-1".into(), Tag),
@@ -72,4 +75,26 @@ fn loopback_hosts_are_known() {
         assert!(is_loopback(host), "{host}");
     }
     assert!(!is_loopback("localhost.example.com") && !is_loopback("[2001:db8::1]"));
+}
+
+#[test]
+fn a_runtime_may_report_a_pinned_image_without_its_tag_but_not_with_another_digest() {
+    let [one, two] = ["1", "2"].map(|digit| format!("sha256:{}", digit.repeat(64)));
+    let pinned = format!("a:1@{one}");
+    let pinned = Reference::parse(&pinned).unwrap();
+    for (reported, expected) in [
+        (format!("docker.io/library/a@{one}"), true),
+        (format!("a:1@{two}"), false),
+        ("a:1".into(), false),
+    ] {
+        let is_same = pinned.is_reported_as(&Reference::parse(&reported).unwrap());
+        assert_eq!(is_same, expected, "{reported}");
+    }
+}
+
+#[test]
+fn versions_are_compared_whatever_the_name() {
+    assert!(same_version("q.io/a:1", "m.io/b:1"));
+    assert!(!same_version("q.io/a:1", "q.io/a:2"));
+    assert!(!same_version("Not valid", "Not valid"));
 }

@@ -4,6 +4,8 @@ pub mod annotations;
 pub mod event;
 mod policy;
 pub mod pull_failure;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 
 use std::borrow::Cow;

@@ -345,3 +345,29 @@ fn the_limits_are_where_the_manual_says() {
             .contains("limit of 50000")
     );
 }
+
+#[test]
+fn a_result_may_be_as_long_as_an_image_name_and_no_longer() {
+    let longest = "a".repeat(crate::image::MAX_NAME - "m.io/".len());
+    assert_outcomes(
+        "rules: [{from: q.io, to: m.io}]",
+        &[
+            (&format!("q.io/{longest}"), &format!("m.io/{longest}")),
+            (&format!("q.io/{longest}a"), "invalid-result"),
+        ],
+    );
+}
+
+#[test]
+fn namespace_patterns_conflict_only_if_one_name_can_match_both() {
+    let parse = |first: &str, second: &str| {
+        Rules::parse(&format!(
+            "rules: [{{from: q.io, to: a.io, namespaces: ['{first}']}}, {{from: q.io, to: b.io, namespaces: ['{second}']}}]"
+        ))
+    };
+    assert!(parse("*-dev", "*-prod").is_ok());
+    assert!(parse("*-dev", "team-*").is_err());
+    assert!(parse("a", &"b".repeat(63)).is_ok());
+    assert!(parse("a", &"b".repeat(64)).is_err());
+    assert!(parse("a", "").is_err());
+}

@@ -1,0 +1,162 @@
+//! Decisions that the simulation's invariants leave open.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::attempts::Attempts;
+use super::container::{Container, Obstacle, Situation, Step};
+use super::evidence::{Evidence, Origin};
+use super::plan::{Move, Plan, Priority};
+use super::recoveries::Recoveries;
+use super::*;
+use crate::pod::pull_failure::Cause;
+use crate::pod::{Mode, Pod, Policy, Waiting};
+use crate::rules::{Health, Rules};
+
+const CURRENT: &str = "a.io/1/x";
+const SECOND: Duration = Duration::from_secs(1);
+
+fn pod() -> Pod {
+    let pod = json!({"metadata": {"resourceVersion": "7"}, "spec": {"containers": [{"name": "app", "image": CURRENT}]}});
+    serde_json::from_value(pod).unwrap()
+}
+
+fn failure(at: Instant) -> FailureEvent {
+    FailureEvent {
+        pod_uid: String::new(),
+        container: "app".into(),
+        image: CURRENT.into(),
+        cause: Cause::Unknown,
+        at,
+    }
+}
+
+/// For a container that has failed on `b.io/2` and `a.io/2`, and just now on `a.io/1`.
+fn next_step(container: &mut Container, rules: &str, recovered_host: Option<&str>) -> Step {
+    let found_at = Instant::now();
+    let now = found_at + SECOND;
+    let mut recoveries = Recoveries::default();
+    recoveries.update(
+        &recovered_host.into_iter().map(String::from).collect(),
+        found_at,
+    );
+    recoveries.update(&BTreeSet::new(), now);
+    let mut evidence = Evidence::new(Origin::Found, None);
+    evidence.see_event(&failure(now), now);
+    let mut health = Health::default();
+    health
+        .failed
+        .insert("default".into(), Arc::new([CURRENT.to_owned()].into()));
+    let policy = Policy {
+        rules: &Rules::parse(rules).unwrap(),
+        health: &health,
+        mode: Mode::Rewrite,
+    };
+    let pod = pod();
+    let slot = pod.slots().next().unwrap();
+    let context = pod.context("default", policy);
+    container.next_step(&Situation {
+        slot: &slot,
+        waiting: &Waiting {
+            reason: "ErrImagePull".into(),
+            message: format!("\"{CURRENT}\": not found"),
+        },
+        sources: &Sources::of(&pod, &slot, Some("q.io/x"), context, policy),
+        failed: &[CURRENT, "a.io/2/x", "b.io/2/x"].map(String::from),
+        evidence: &evidence,
+        tried: &HashMap::new(),
+        found_at,
+        policy,
+        recoveries: &recoveries,
+        now,
+    })
+}
+
+const RULES: &str = "rules: [{from: q.io, to: [a.io/1, a.io/2, b.io/2]}]";
+
+fn parked() -> Container {
+    let mut container = Container::new(CURRENT, "");
+    let step = next_step(&mut container, RULES, None);
+    assert!(matches!(step, Step::Stuck(Obstacle::Parked { .. })));
+    container
+}
+
+#[test]
+fn a_recovery_reopens_its_own_hosts_candidates_and_moves_nothing_off_that_host() {
+    let step = next_step(&mut parked(), RULES, Some("b.io"));
+    assert!(matches!(step, Step::Ask { failed, .. } if failed == [CURRENT, "a.io/2/x"]));
+    let step = next_step(&mut parked(), RULES, Some("a.io"));
+    assert!(matches!(step, Step::Stuck(Obstacle::Parked { .. })));
+}
+
+#[test]
+fn new_rules_start_a_new_round_unless_they_are_paused() {
+    let step = next_step(&mut parked(), &format!("{RULES}\nmirror: m.io"), None);
+    assert!(matches!(step, Step::Ask { failed, .. } if failed == [CURRENT]));
+    let step = next_step(&mut parked(), &format!("{RULES}\npaused: true"), None);
+    assert!(matches!(step, Step::Stuck(Obstacle::Paused)));
+}
+
+#[test]
+fn an_event_from_before_the_move_is_no_evidence() {
+    let earlier = Instant::now();
+    let moved = earlier + 60 * SECOND;
+    let mut evidence = Evidence::new(Origin::MovedBack(moved), None);
+    evidence.see_event(&failure(earlier), moved);
+    assert!(!evidence.has_failed());
+    evidence.see_event(&failure(moved), moved);
+    assert!(evidence.has_failed());
+}
+
+#[test]
+fn an_event_seen_twice_does_not_lengthen_the_time_in_which_a_move_is_safe() {
+    let now = Instant::now();
+    let mut evidence = Evidence::new(Origin::Found, None);
+    evidence.see_event(&failure(now), now);
+    evidence.see_event(&failure(now), now);
+    assert_eq!(evidence.quiet_until(now), Some(now + 8 * SECOND));
+}
+
+#[test]
+fn writes_that_move_nothing_are_spaced_out_and_the_fifth_is_reported() {
+    let write = Write {
+        pod: PodKey {
+            namespace: "default".into(),
+            name: "p".into(),
+        },
+        uid: String::new(),
+        version: "7".into(),
+        annotations: Vec::new(),
+        moves: vec![Move {
+            container: "app".into(),
+            from: CURRENT.into(),
+            cause: Cause::Unknown,
+        }],
+        checks: Vec::new(),
+        deadline: None,
+        priority: Priority::Ordinary,
+    };
+    let now = Instant::now();
+    let mut attempts = Attempts::default();
+    for (pause, notices) in [(1, 0), (2, 0), (4, 0), (8, 0), (16, 1), (20, 1)] {
+        attempts.note(&write, &Outcome::Stored(Box::new(pod())), now);
+        let mut plan = Plan {
+            write: Some(write.clone()),
+            ..Plan::default()
+        };
+        attempts.adjust(&mut plan, &pod().metadata.unwrap(), now);
+        assert!(plan.write.is_none());
+        assert_eq!(plan.wake_at, Some(now + pause * SECOND));
+        assert_eq!((plan.notices.len(), plan.stuck.len()), (notices, notices));
+    }
+}
+
+#[test]
+fn a_record_of_another_version_does_not_fit() {
+    let rules = Rules::parse(RULES).unwrap();
+    assert!(record_fits("q.io/x:1", "old.io/x:1", &rules, "default"));
+    assert!(!record_fits("q.io/x:1", "old.io/x:2", &rules, "default"));
+}
