@@ -12,12 +12,24 @@ fn render(namespace: &str, values: &Value) -> Run {
     )
 }
 
-fn find(manifests: &str, kind: &str) -> Value {
+fn find(manifests: &str, kind: &str) -> Option<Value> {
     let objects: Vec<Value> = serde_saphyr::from_str_multiple(manifests).unwrap();
-    objects
-        .into_iter()
-        .find(|object| object["kind"] == kind)
-        .unwrap_or_default()
+    objects.into_iter().find(|object| object["kind"] == kind)
+}
+
+fn field(manifests: &str, kind: &str, pointer: &str) -> Option<Value> {
+    find(manifests, kind)?.pointer(pointer).cloned()
+}
+
+#[track_caller]
+fn render_and_dry_run(namespace: &Namespace, values: &Value) -> String {
+    let manifests = render(namespace.0, values).ok();
+    let dry_run = run_with(
+        "kubectl apply --server-side --force-conflicts --dry-run=server -f -",
+        &manifests,
+    );
+    assert_eq!((dry_run.code, &*dry_run.stderr), (0, ""), "{values}");
+    manifests
 }
 
 /// Open-ended stand-ins, enough for the API server to take the objects.
@@ -48,25 +60,49 @@ fn each_option_renders_and_passes_a_dry_run_under_the_restricted_profile() {
     let selector = json!({"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "c", "operator": "DoesNotExist"}]});
     let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}]}}});
     let on = json!({"enabled": true});
+    let aks = "/metadata/annotations/admissions.enforcer~1disabled";
     let cases = [
         (
-            json!({}),
-            "Deployment",
-            format!("{pod}/priorityClassName"),
-            Value::Null,
+            json!({"healer": {"recreate": true}}),
+            "ClusterRole",
+            "/rules/4".into(),
+            json!({"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]}),
         ),
-        (json!({}), "PodDisruptionBudget", "".into(), Value::Null),
+        (
+            json!({"healer": {"recreate": true}}),
+            "Deployment",
+            format!("{pod}/containers/0/args/8"),
+            json!("--recreate"),
+        ),
+        (
+            json!({}),
+            "MutatingWebhookConfiguration",
+            aks.into(),
+            json!("true"),
+        ),
+        (
+            json!({}),
+            "ValidatingWebhookConfiguration",
+            aks.into(),
+            json!("true"),
+        ),
+        (
+            json!({"podLabels": {"a": "b"}}),
+            "Deployment",
+            "/spec/template/metadata/labels/sidecar.istio.io~1inject".into(),
+            json!("false"),
+        ),
+        (
+            json!({"podAnnotations": {"a": "b"}}),
+            "Deployment",
+            "/spec/template/metadata/annotations/linkerd.io~1inject".into(),
+            json!("disabled"),
+        ),
         (
             json!({"mirror": "https://m.io/c/", "image": {"digest": digest, "tag": 7}}),
             "Deployment",
             format!("{pod}/containers/0/image"),
             json!(format!("m.io/c/mirrorhook:7@{digest}")),
-        ),
-        (
-            json!({"openshift": true}),
-            "Deployment",
-            format!("{pod}/securityContext/runAsUser"),
-            Value::Null,
         ),
         (
             json!({"imagePullSecrets": [{"name": "s"}]}),
@@ -117,12 +153,6 @@ fn each_option_renders_and_passes_a_dry_run_under_the_restricted_profile() {
             json!(["mine"]),
         ),
         (
-            json!({"healer": {"enabled": false}}),
-            "ClusterRole",
-            "/rules/1".into(),
-            Value::Null,
-        ),
-        (
             json!({"podDisruptionBudget": on}),
             "PodDisruptionBudget",
             "/spec/maxUnavailable".into(),
@@ -160,20 +190,60 @@ fn each_option_renders_and_passes_a_dry_run_under_the_restricted_profile() {
         ),
     ];
     for (values, kind, pointer, expected) in cases {
-        let manifests = render(namespace.0, &values).ok();
+        let manifests = render_and_dry_run(&namespace, &values);
         assert_eq!(
-            find(&manifests, kind)
-                .pointer(&pointer)
-                .unwrap_or(&Value::Null),
-            &expected,
-            "{values}"
+            field(&manifests, kind, &pointer),
+            Some(expected),
+            "{values}: {kind} {pointer}"
         );
-        let dry_run = run_with(
-            "kubectl apply --server-side --force-conflicts --dry-run=server -f -",
-            manifests,
-        );
-        assert_eq!((dry_run.code, &*dry_run.stderr), (0, ""), "{values}");
     }
+
+    // Each field is also seen present, so that a misspelt pointer cannot pass for an absent field.
+    let absences = [
+        (
+            json!({}),
+            json!({"priorityClassName": "high"}),
+            "Deployment",
+            format!("{pod}/priorityClassName"),
+        ),
+        (
+            json!({}),
+            json!({"podDisruptionBudget": on}),
+            "PodDisruptionBudget",
+            String::new(),
+        ),
+        (
+            json!({}),
+            json!({"healer": {"recreate": true}}),
+            "ClusterRole",
+            "/rules/4".into(),
+        ),
+        (
+            json!({}),
+            json!({"healer": {"recreate": true}}),
+            "Deployment",
+            format!("{pod}/containers/0/args/8"),
+        ),
+        (
+            json!({"openshift": true}),
+            json!({}),
+            "Deployment",
+            format!("{pod}/securityContext/runAsUser"),
+        ),
+        (
+            json!({"healer": {"enabled": false, "recreate": true}}),
+            json!({}),
+            "ClusterRole",
+            "/rules/1".into(),
+        ),
+    ];
+    for (without, with, kind, pointer) in absences {
+        let absent = field(&render_and_dry_run(&namespace, &without), kind, &pointer);
+        assert_eq!(absent, None, "{without}: {kind} {pointer}");
+        let present = field(&render(namespace.0, &with).ok(), kind, &pointer);
+        assert!(present.is_some(), "{with}: {kind} {pointer}");
+    }
+
     for (typo, name) in [
         (json!({"miror": "m.io"}), "miror"),
         (json!({"rules": [{"from": "a.io", "too": "b.io"}]}), "too"),
@@ -184,15 +254,42 @@ fn each_option_renders_and_passes_a_dry_run_under_the_restricted_profile() {
 
 #[test]
 #[ignore = "needs the lab: make test-cluster"]
+fn a_parent_chart_can_set_it_up_and_switch_it_off() {
+    let parent = tempfile::tempdir().unwrap();
+    let chart = json!({"apiVersion": "v2", "name": "platform", "version": "1.0.0",
+        "dependencies": [{"name": "mirrorhook", "version": "*", "condition": "mirrorhook.enabled"}]});
+    std::fs::write(parent.path().join("Chart.yaml"), chart.to_string()).unwrap();
+    let folder = parent.path().display();
+    sh(&format!("cp -r charts '{folder}'"));
+    let render_parent = |ours: Value| {
+        let values = json!({"global": {"team": "platform"}, "mirrorhook": ours});
+        run_with(
+            &format!("helm template mirrorhook '{folder}' -n kube-system -f -"),
+            values.to_string(),
+        )
+    };
+
+    let as_dependency = render_parent(json!({"enabled": true, "mirror": MIRROR})).ok();
+    let alone = render("kube-system", &json!({"mirror": MIRROR})).ok();
+    assert!(find(&as_dependency, "Deployment").is_some());
+    assert_eq!(
+        as_dependency.replace("# Source: platform/charts/", "# Source: "),
+        alone
+    );
+    assert_eq!(render_parent(json!({"enabled": false})).ok().trim(), "");
+    render_parent(json!({"enabled": true, "miror": MIRROR})).fails(1, "miror");
+}
+
+#[test]
+#[ignore = "needs the lab: make test-cluster"]
 fn the_plain_manifests_install_and_gitops_tools_see_no_drift() {
     install::uninstall();
     let manifests = || render("kube-system", &json!({})).ok();
     assert_eq!(manifests(), manifests());
-    assert!(
-        !manifests().contains("BEGIN")
-            && !manifests().contains("caBundle")
-            && find(&manifests(), "Secret")["data"].is_null()
-    );
+    assert!(!manifests().contains("BEGIN") && !manifests().contains("caBundle"));
+    let secret = find(&manifests(), "Secret").unwrap();
+    let keys: Vec<&String> = secret.as_object().unwrap().keys().collect();
+    assert_eq!(keys, ["apiVersion", "kind", "metadata", "type"]);
 
     let _remove = Cleanup(
         "kubectl delete -k deploy; kubectl -n kube-system wait pod -l app.kubernetes.io/name=mirrorhook --for=delete"
