@@ -47,7 +47,9 @@ fn replicas_verify_against(
             .get(format!("https://{HOST}:10250/"))
             .send()
     };
-    install::pods().iter().map(handshake).collect()
+    let replicas = install::pods();
+    assert!(!replicas.is_empty());
+    replicas.iter().map(handshake).collect()
 }
 
 /// The API server keeps its connections, which would hide a certificate that it no longer trusts.
@@ -100,10 +102,12 @@ fn a_wiped_bundle_and_a_lost_secret_are_repaired() {
         sh(&format!(
             "kubectl patch {kind}webhookconfiguration mirrorhook --type=json -p '{wipe}'"
         ));
+        let authority = secret_field("ca.crt");
+        assert!(authority.contains("BEGIN CERTIFICATE"));
         timed("the caBundle is back", || {
             trusted_authorities()
                 .iter()
-                .all(|pem| pem.contains(&secret_field("ca.crt")))
+                .all(|pem| pem.contains(&authority))
         });
     }
 

@@ -132,9 +132,10 @@ fn digests_hold_on_every_mirror_and_no_blob_moves_twice() {
             .ok()
             .contains("0 copied, 6 present, 0 skipped, 0 failed; 0 blobs moved")
     );
+    let requests = front.take_requests();
+    assert!(!requests.is_empty());
     assert!(
-        front
-            .take_requests()
+        requests
             .iter()
             .all(|request| request.is("HEAD", "/manifests/") || request.is("GET", "/referrers/")),
         "a second run pulled"

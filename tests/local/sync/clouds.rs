@@ -113,6 +113,7 @@ fn ecr_takes_either_kind_of_role_and_gets_its_repository_made() {
     let cloud = aws(true);
     copy(&cloud, ECR, "", "--cloud-login aws").fails(1, "the Pod has no role");
     let requests = cloud.front.take_requests();
+    assert!(!requests.is_empty());
     assert!(
         requests
             .iter()
