@@ -34,18 +34,18 @@ pub fn denial(change: &PodChange<'_, '_>, is_from_node: bool, rules: &Rules) -> 
         .take(MAX_NAMED)
         .map(|slot| explain(&slot, context, policy))
         .collect();
-    lines.extend(
-        Some(refused.count())
-            .filter(|more| *more > 0)
-            .map(|more| format!("and {more} more")),
-    );
-    let namespace = printable(change.namespace);
-    (!lines.is_empty()).then(|| {
-        format!(
-            "namespace {namespace} only admits images from its mirrors: {}",
-            lines.join("; ")
-        )
-    })
+    if lines.is_empty() {
+        return None;
+    }
+    let more = refused.count();
+    if more > 0 {
+        lines.push(format!("and {more} more"));
+    }
+    Some(format!(
+        "namespace {} only admits images from its mirrors: {}",
+        printable(change.namespace),
+        lines.join("; ")
+    ))
 }
 
 fn explain(slot: &Slot<'_>, context: Context<'_>, policy: Policy<'_>) -> String {

@@ -112,13 +112,15 @@ impl Metrics {
             registry,
         };
         // `increase` misses the first count of a series that did not start at zero.
-        Reason::ALL
-            .iter()
-            .for_each(|reason| metrics.skips.with_label_values(&[reason.as_str()]).reset());
-        Cause::all().for_each(|cause| metrics.heals.with_label_values(&[cause.as_str()]).reset());
-        ["ok", "rejected"]
-            .iter()
-            .for_each(|result| metrics.reloads.with_label_values(&[result]).reset());
+        for reason in Reason::ALL {
+            metrics.skips.with_label_values(&[reason.as_str()]).reset();
+        }
+        for cause in Cause::all() {
+            metrics.heals.with_label_values(&[cause.as_str()]).reset();
+        }
+        for result in ["ok", "rejected"] {
+            metrics.reloads.with_label_values(&[result]).reset();
+        }
         Ok(metrics)
     }
 

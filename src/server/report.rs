@@ -26,10 +26,9 @@ pub fn images(metrics: &Metrics, mode: Mode, outcome: &Outcome<'_>) {
                 .inc();
         }
     }
-    outcome
-        .skips
-        .iter()
-        .for_each(|reason| metrics.skips.with_label_values(&[reason.as_str()]).inc());
+    for reason in &outcome.skips {
+        metrics.skips.with_label_values(&[reason.as_str()]).inc();
+    }
 
     let (namespace, pod) = (clip(&outcome.namespace), clip(&outcome.pod));
     if !outcome.changes.is_empty() {
