@@ -1,5 +1,5 @@
-//! Reads request bodies within a fixed amount of memory. Large ones draw on their own share, so that
-//! no number of them keeps an ordinary review waiting.
+//! Reads request bodies within a fixed amount of memory. A body counts as it arrives, so announcing one
+//! takes nothing, and large ones draw on their own share, so that none keeps an ordinary review waiting.
 
 use std::time::Duration;
 
@@ -14,9 +14,9 @@ use tokio::time::timeout;
 const MAX_BODY: usize = 8 << 20;
 /// Over HTTP/1.1 the limit on connections bounds these.
 const SMALL: usize = 64 << 10;
-const MEDIUM: usize = 1 << 20;
-/// What an HTTP/2 stream costs before its body.
-const STREAM: usize = 16 << 10;
+pub const MEDIUM: usize = 1 << 20;
+/// Over HTTP/2, where one connection carries many requests.
+const MAX_STREAMS: usize = 512;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -36,22 +36,34 @@ const TOO_SLOW: Refusal = (
 const CUT: Refusal = (StatusCode::BAD_REQUEST, "the body ended early\n");
 
 pub struct Budget {
+    streams: Semaphore,
     medium: Semaphore,
     large: Semaphore,
+    /// One body at a time may finish beyond the shares. Otherwise several could each get halfway and stall.
+    overflow: Semaphore,
 }
 
 impl Default for Budget {
     fn default() -> Self {
         Self {
+            streams: Semaphore::new(MAX_STREAMS),
             medium: Semaphore::new(8 << 20),
-            large: Semaphore::new(2 * MAX_BODY),
+            large: Semaphore::new(MAX_BODY),
+            overflow: Semaphore::new(1),
         }
     }
 }
 
 pub struct Received<'a> {
     pub bytes: Bytes,
-    _permits: [Option<SemaphorePermit<'a>>; 2],
+    _held: Held<'a>,
+}
+
+#[derive(Default)]
+struct Held<'a> {
+    permits: Vec<SemaphorePermit<'a>>,
+    /// How large the body may grow with these permits.
+    room: usize,
 }
 
 impl Budget {
@@ -81,53 +93,67 @@ impl Budget {
             .size_hint()
             .exact()
             .map(|length| usize::try_from(length).unwrap_or(usize::MAX));
-        let mut room = declared.unwrap_or(SMALL);
-        let share = match room {
-            0..=SMALL if !is_multiplexed => 0,
-            0..=MEDIUM => room + STREAM,
-            _ if room <= MAX_BODY => STREAM * usize::from(is_multiplexed),
-            _ => return Err(TOO_LARGE),
-        };
-        let medium = (share > 0)
-            .then(|| self.medium.try_acquire_many(share as u32))
-            .transpose()
-            .map_err(|_| BUSY)?;
-        let mut large = if room > MEDIUM {
-            Some(self.reserve_large(room).await?)
+        let longest = declared.unwrap_or(MAX_BODY);
+        if longest > MAX_BODY {
+            return Err(TOO_LARGE);
+        }
+        let mut held = Held::default();
+        if is_multiplexed {
+            held.permits
+                .push(self.streams.try_acquire().map_err(|_| BUSY)?);
         } else {
-            None
-        };
+            held.room = SMALL;
+        }
 
         let mut whole = Vec::new();
         while let Some(frame) = body.frame().await {
             let Ok(chunk) = frame.map_err(|_| CUT)?.into_data() else {
                 continue;
             };
-            if declared == Some(chunk.len()) {
-                return Ok(Received {
-                    bytes: chunk,
-                    _permits: [medium, large],
-                });
-            }
-            if whole.len() + chunk.len() > MAX_BODY {
+            let length = whole.len() + chunk.len();
+            if length > MAX_BODY {
                 return Err(TOO_LARGE);
             }
-            if whole.len() + chunk.len() > room {
-                (room, large) = (MAX_BODY, Some(self.reserve_large(MAX_BODY).await?));
+            if length > held.room {
+                self.make_room(&mut held, (2 * length).min(longest), longest)
+                    .await?;
             }
-            whole.reserve_exact(room - whole.len());
+            if whole.is_empty() && declared == Some(length) {
+                return Ok(Received {
+                    bytes: chunk,
+                    _held: held,
+                });
+            }
+            whole.reserve_exact(held.room.min(longest).saturating_sub(whole.len()));
             whole.extend_from_slice(&chunk);
         }
         Ok(Received {
             bytes: whole.into(),
-            _permits: [medium, large],
+            _held: held,
         })
     }
 
-    async fn reserve_large(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Refusal> {
-        timeout(QUEUE_TIMEOUT, self.large.acquire_many(bytes as u32))
-            .await
-            .map_err(|_| BUSY)?
-            .map_err(|_| BUSY)
+    async fn make_room<'a>(
+        &'a self,
+        held: &mut Held<'a>,
+        room: usize,
+        longest: usize,
+    ) -> Result<(), Refusal> {
+        let share = if longest <= MEDIUM {
+            &self.medium
+        } else {
+            &self.large
+        };
+        if let Ok(permit) = share.try_acquire_many(room.saturating_sub(held.room) as u32) {
+            held.permits.push(permit);
+            held.room = room;
+            return Ok(());
+        }
+        let Ok(Ok(turn)) = timeout(QUEUE_TIMEOUT, self.overflow.acquire()).await else {
+            return Err(BUSY);
+        };
+        held.permits.push(turn);
+        held.room = longest;
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Accepts connections, and bounds their number, their memory and their patience.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::str::FromStr;
@@ -17,11 +18,13 @@ use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
+use super::answers::Delivery;
 use super::drain::Drain;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -82,6 +85,8 @@ struct Activity {
     opened: Instant,
     /// Microseconds from `opened` to the latest request, or 0 before the first.
     last_request: AtomicU64,
+    /// Its client has left an answer unread for too long.
+    overdue: Notify,
 }
 
 impl Activity {
@@ -136,15 +141,16 @@ impl Port {
                     .iter()
                     .min_by_key(|(_, (activity, _))| activity.latest())
                     .map(|(id, _)| *id);
-                stalest
-                    .and_then(|id| open.remove(&id))
-                    .inspect(|(_, task)| task.abort());
+                if let Some((_, task)) = stalest.and_then(|id| open.remove(&id)) {
+                    task.abort();
+                }
             }
             match accepted {
                 Ok((stream, _)) => {
                     let activity = Arc::new(Activity {
                         opened: Instant::now(),
                         last_request: 0.into(),
+                        overdue: Notify::new(),
                     });
                     let connection = Connection {
                         routes: self.routes.clone(),
@@ -194,19 +200,30 @@ impl Connection {
             // Saying so with an answer is the one way to end a kept-alive connection without a race.
             let closes = self.drain.has_begun() && request.version() < Version::HTTP_2;
             let response = routes.call(request);
+            let activity = self.activity.clone();
             async move {
-                response.await.map(|mut response| {
-                    if closes {
-                        response
-                            .headers_mut()
-                            .insert(CONNECTION, HeaderValue::from_static("close"));
-                    }
+                let Ok(mut response) = response.await;
+                if closes {
                     response
-                })
+                        .headers_mut()
+                        .insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                if let Some(delivery) = response.extensions_mut().remove::<Delivery>() {
+                    tokio::spawn(async move {
+                        if delivery.is_overdue().await {
+                            activity.overdue.notify_one();
+                        }
+                    });
+                }
+                Ok::<_, Infallible>(response)
             }
         });
         let mut builder = Builder::new(TokioExecutor::new());
-        builder.http1().max_buf_size(BUFFER_BYTES as usize);
+        // Without `writev`, hyper would copy an answer out of its budget.
+        builder
+            .http1()
+            .max_buf_size(BUFFER_BYTES as usize)
+            .writev(true);
         builder
             .http2()
             .max_concurrent_streams(100)
@@ -221,6 +238,7 @@ impl Connection {
             biased;
             _ = connection.as_mut() => {}
             () = self.activity.expired() => {}
+            () = self.activity.overdue.notified() => debug!("an answer was not read in time"),
             () = self.drain.stop.cancelled() => {
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;

@@ -1,5 +1,6 @@
 //! The webhook's two listeners: TLS, routes, limits, draining, logs and metrics.
 
+mod answers;
 mod body;
 mod connections;
 pub mod drain;

@@ -7,13 +7,18 @@ use axum::Router;
 use axum::extract::{self, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use hyper::StatusCode;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use bytes::Bytes;
+use hyper::header::CONTENT_TYPE;
+use hyper::{StatusCode, Version};
 use tracing::warn;
 
+use super::body::Refusal;
 use super::{State, report};
 use crate::admission::{self, NotAReview};
 use crate::pod::{Mode, Policy};
+
+const NO_RULES: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "no valid rules\n");
+const SHUTTING_DOWN: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n");
 
 type Shared = extract::State<Arc<State>>;
 
@@ -32,13 +37,12 @@ pub fn webhook(state: Arc<State>) -> Router {
         ("/validate", Job::Enforcement),
         ("/validate-rules", Job::Rules),
     ];
-    let add = |router: Router<Arc<State>>, (route, job)| {
-        router.route(
-            route,
-            post(move |state: Shared, request: Request| review(state.0, route, job, request)),
-        )
-    };
-    jobs.into_iter().fold(Router::new(), add).with_state(state)
+    let mut router = Router::new();
+    for (route, job) in jobs {
+        let handler = move |state: Shared, request: Request| review(state.0, route, job, request);
+        router = router.route(route, post(handler));
+    }
+    router.with_state(state)
 }
 
 pub fn admin(state: Arc<State>) -> Router {
@@ -53,14 +57,13 @@ pub fn admin(state: Arc<State>) -> Router {
 async fn review(state: Arc<State>, route: &'static str, job: Job, request: Request) -> Response {
     let started = Instant::now();
     state.drain.note_call();
-    let response = match state.budget.read(request).await {
-        Ok(body) => answer(&state, job, &body.bytes)
-            .await
-            .unwrap_or_else(|error| {
-                warn!(route, %error, "bad request");
-                (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response()
-            }),
-        Err((status, why)) => {
+    let response = match respond(&state, job, request).await {
+        Ok(response) => response,
+        Err(Failure::BadRequest(error)) => {
+            warn!(route, %error, "bad request");
+            (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response()
+        }
+        Err(Failure::Refused((status, why))) => {
             warn!(route, error = why.trim_end(), "request refused");
             (status, why).into_response()
         }
@@ -73,48 +76,63 @@ async fn review(state: Arc<State>, route: &'static str, job: Job, request: Reque
     response
 }
 
-async fn answer(state: &State, job: Job, body: &bytes::Bytes) -> Result<Response, NotAReview> {
-    let unavailable =
-        |why: &'static str| Ok((StatusCode::SERVICE_UNAVAILABLE, why).into_response());
-    let (rules, health) = (state.rules.borrow().clone(), state.health.borrow().clone());
-    let json = match (job, rules.as_deref()) {
-        (Job::Images(mode), rules) => {
-            let outcome = admission::review_images(
-                body,
-                rules.map(|rules| Policy {
-                    rules,
-                    health: &health,
-                    mode,
-                }),
-            )?;
-            report::images(&state.metrics, mode, &outcome);
-            outcome.response.to_json()
-        }
-        (Job::Enforcement, Some(rules)) => {
-            let outcome = admission::review_enforcement(body, rules)?;
-            report::verdict(&state.metrics, &outcome);
-            outcome.response.to_json()
-        }
-        // The webhook's failure policy decides.
-        (Job::Enforcement, None) => return unavailable("no valid rules\n"),
-        (Job::Rules, _) => {
-            // Large rules take a while and some memory, so they go aside, one set at a time.
-            let (turn, body) = (state.rules_check.clone().lock_owned().await, body.clone());
-            let check = tokio::task::spawn_blocking(move || {
-                let _turn = turn;
-                admission::review_rules(&body, crate::VERSION).map(|response| response.to_json())
-            });
-            let Ok(json) = check.await else {
-                return unavailable("shutting down\n");
-            };
-            json?
-        }
+enum Failure {
+    BadRequest(NotAReview),
+    Refused(Refusal),
+}
+
+impl From<NotAReview> for Failure {
+    fn from(error: NotAReview) -> Self {
+        Self::BadRequest(error)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+async fn respond(state: &State, job: Job, request: Request) -> Result<Response, Failure> {
+    let is_multiplexed = request.version() >= Version::HTTP_2;
+    let body = state.budget.read(request).await?;
+    let json = match job {
+        Job::Images(mode) => answer_images(state, mode, &body.bytes)?,
+        Job::Enforcement => answer_enforcement(state, &body.bytes)?,
+        Job::Rules => answer_rules(state, body.bytes.clone()).await?,
     };
-    let mut response = Response::new(json.into());
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    Ok(response)
+    Ok(state.answers.respond(json, is_multiplexed)?)
+}
+
+fn answer_images(state: &State, mode: Mode, body: &[u8]) -> Result<Vec<u8>, Failure> {
+    let rules = state.rules.borrow().clone();
+    let health = state.health.borrow().clone();
+    let policy = rules.as_deref().map(|rules| Policy {
+        rules,
+        health: &health,
+        mode,
+    });
+    let outcome = admission::review_images(body, policy)?;
+    report::images(&state.metrics, mode, &outcome);
+    Ok(outcome.response.to_json())
+}
+
+fn answer_enforcement(state: &State, body: &[u8]) -> Result<Vec<u8>, Failure> {
+    // Without rules, the webhook's failure policy decides.
+    let rules = state.rules.borrow().clone().ok_or(NO_RULES)?;
+    let outcome = admission::review_enforcement(body, &rules)?;
+    report::verdict(&state.metrics, &outcome);
+    Ok(outcome.response.to_json())
+}
+
+/// Large rules take a while and some memory, so they go aside, one set at a time.
+async fn answer_rules(state: &State, body: Bytes) -> Result<Vec<u8>, Failure> {
+    let turn = state.rules_check.clone().lock_owned().await;
+    let check = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        admission::review_rules(&body, crate::VERSION).map(|response| response.to_json())
+    });
+    Ok(check.await.map_err(|_| SHUTTING_DOWN)??)
 }
 
 async fn ready(state: Shared) -> Response {

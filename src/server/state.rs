@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
+use super::answers::Answers;
 use super::body::Budget;
 use super::drain::Drain;
 use super::metrics::Metrics;
@@ -20,6 +21,7 @@ pub struct State {
     pub metrics: Metrics,
     pub drain: Arc<Drain>,
     pub(super) budget: Budget,
+    pub(super) answers: Answers,
     pub(super) rules_check: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -33,6 +35,7 @@ impl State {
             metrics: Metrics::new()?,
             drain: Arc::default(),
             budget: Budget::default(),
+            answers: Answers::default(),
             rules_check: Arc::default(),
         })
     }
@@ -48,11 +51,9 @@ impl State {
                     paused = rules.paused,
                     "rules loaded"
                 );
-                rules
-                    .warnings
-                    .iter()
-                    .take(10)
-                    .for_each(|warning| warn!("{warning}"));
+                for warning in rules.warnings.iter().take(10) {
+                    warn!("{warning}");
+                }
                 self.rules.send_replace(Some(Arc::new(rules)));
             }
             Err(problem) => {

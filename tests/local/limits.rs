@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::net::TcpStream;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::common::*;
@@ -108,14 +109,6 @@ fn clients_that_stall_are_cut_off() {
 
 #[test]
 fn under_a_flood_ordinary_reviews_are_answered_within_the_charts_memory_limit() {
-    let values: serde_json::Value =
-        serde_saphyr::from_str(include_str!("../../charts/mirrorhook/values.yaml")).unwrap();
-    let limit: f64 = values["resources"]["limits"]["memory"]
-        .as_str()
-        .unwrap()
-        .trim_end_matches("Mi")
-        .parse()
-        .unwrap();
     let server = Server::start("mirror: m.test");
     let all_but_a_byte = |length: usize| [head(length), vec![b' '; length - 1]].concat();
     let (small, medium, large, whole) = (
@@ -157,6 +150,91 @@ fn under_a_flood_ordinary_reviews_are_answered_within_the_charts_memory_limit() 
         });
     });
     assert!(server.metric(r#"admission_duration_seconds_count{code="503""#) > 0.0);
+    assert_within_the_charts_memory_limit(&server);
+}
+
+#[test]
+fn bodies_that_are_only_announced_keep_no_review_waiting() {
+    let server = Server::start("mirror: m.test");
+    let lengths = [MAX_BODY, 1 << 20, 100 << 10].repeat(100);
+    let _idle: Vec<_> = lengths
+        .iter()
+        .map(|length| server.send_raw(&head(*length)).unwrap())
+        .collect();
+    for length in [100 << 10, 2 << 20, MAX_BODY] {
+        assert_eq!(server.post("/mutate", padded(length)).status(), 200);
+    }
+}
+
+#[test]
+fn answers_that_nobody_reads_are_bounded_and_then_dropped() {
+    let server = Server::start(&format!("mirror: m.test/{}", "a".repeat(200)));
+    let image = format!("nginx:{}@sha512:{}", "t".repeat(128), "f".repeat(128));
+    let large = pod(&[image.as_str(); 10_000]);
+    let body = review(&large).to_string();
+    let request = [head(body.len()), body.clone().into()].concat();
+    let answered = || {
+        metric(
+            &server.get("/metrics").1,
+            "admission_duration_seconds_count",
+        )
+        .unwrap_or(0.0)
+    };
+    let mut unread = Vec::new();
+    for sent in 1..=3 {
+        unread.push(server.send_raw(&request).unwrap());
+        eventually("its answer", || answered() >= f64::from(sent));
+    }
+    assert!(server.metric(r#"admission_duration_seconds_count{code="503""#) > 0.0);
+    assert!(server.image_for("quay.io/a").to_string().contains("m.test"));
+    eventually("room for a large answer", || {
+        server.post("/mutate", body.clone()).status() == 200
+    });
+}
+
+#[test]
+fn an_update_costs_no_more_for_repeated_names_or_long_lists() {
+    let server = Server::start("mirror: m.test");
+    let mut stuck = pod(&[]);
+    stuck["spec"]["containers"] = json!(vec![json!({"name": "c", "image": "quay.io/a"}); 1000]);
+    let waiting = json!({"reason": "ErrImagePull", "message": "\"quay.io/a\""});
+    stuck["status"] = json!({"containerStatuses": [{"name": "c", "state": {"waiting": waiting}}]});
+    let operations = |failures: usize| {
+        let mut update = review(&stuck);
+        update["request"]["operation"] = json!("UPDATE");
+        update["request"]["oldObject"] = stuck.clone();
+        let failed = json!({"c": vec!["quay.io/a"; failures]}).to_string();
+        update["request"]["object"]["metadata"]["annotations"] =
+            json!({"mirrorhook.io/failed-images": failed});
+        let patch = server.answer("/mutate", &update)["patch"].take();
+        let patch =
+            String::from_utf8(BASE64_STANDARD.decode(patch.as_str().unwrap()).unwrap()).unwrap();
+        (
+            patch.matches("\"replace\"").count(),
+            patch.matches("\"remove\"").count(),
+        )
+    };
+    assert_eq!(
+        operations(1),
+        (1, 0),
+        "one container of a name is looked at"
+    );
+    assert_eq!(
+        operations(20_000),
+        (0, 1),
+        "a list longer than any rule's is dropped unread"
+    );
+}
+
+fn assert_within_the_charts_memory_limit(server: &Server) {
+    let values: serde_json::Value =
+        serde_saphyr::from_str(include_str!("../../charts/mirrorhook/values.yaml")).unwrap();
+    let limit: f64 = values["resources"]["limits"]["memory"]
+        .as_str()
+        .unwrap()
+        .trim_end_matches("Mi")
+        .parse()
+        .unwrap();
     let peak = memory_mib(server.child.id(), "VmHWM");
     println!("    peak memory: {peak:.0} MiB of {limit}");
     assert!(peak < limit);
