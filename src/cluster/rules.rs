@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use super::events::{Event, Outbox, Subject};
 use super::list::whole;
 use super::{Api, Collection};
-use crate::rules::{CONFIG_MAP_KEY, Rules, RulesError};
+use crate::rules::{CONFIG_MAP_KEY, Rules, RulesError, on_rules_thread};
 use crate::text::fingerprint;
 
 pub fn text_of(config_map: &ConfigMap) -> Option<&str> {
@@ -77,10 +77,13 @@ pub async fn follow(
                     .take()
                     .unwrap_or_default();
                 let parsed = tokio::task::spawn_blocking(move || {
-                    Rules::from_config_map(text_of(&config_map))
+                    on_rules_thread(move || Rules::from_config_map(text_of(&config_map)))
                 })
                 .await;
-                parsed.unwrap_or_else(|error| Err(RulesError::unplaced(error.to_string())))
+                match parsed {
+                    Ok(Some(result)) => result,
+                    _ => Err(RulesError::unplaced("reading the rules failed")),
+                }
             }
         };
         if let Err(error) = &result {

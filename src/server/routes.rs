@@ -16,6 +16,7 @@ use super::body::Refusal;
 use super::{State, report};
 use crate::admission::{self, NotAReview};
 use crate::pod::{Mode, Policy};
+use crate::rules::on_rules_thread;
 
 const NO_RULES: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "no valid rules\n");
 const SHUTTING_DOWN: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n");
@@ -130,9 +131,12 @@ async fn answer_rules(state: &State, body: Bytes) -> Result<Vec<u8>, Failure> {
     let turn = state.rules_check.clone().lock_owned().await;
     let check = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        admission::review_rules(&body, crate::VERSION).map(|response| response.to_json())
+        on_rules_thread(move || {
+            admission::review_rules(&body, crate::VERSION).map(|response| response.to_json())
+        })
     });
-    Ok(check.await.map_err(|_| SHUTTING_DOWN)??)
+    let checked = check.await.ok().flatten().ok_or(SHUTTING_DOWN)?;
+    Ok(checked?)
 }
 
 async fn ready(state: Shared) -> Response {
