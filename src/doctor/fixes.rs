@@ -4,6 +4,8 @@
 //! comes from the cluster goes in as one shell word. What only the user knows is a shell variable that
 //! stops the command while it is unset.
 
+use serde_json::json;
+
 use super::layout::Layout;
 use super::observed::ObservedPod;
 use super::scene::{Installed, Scene};
@@ -172,6 +174,19 @@ impl Scene {
             shell_word(host),
             ask_for("REGISTRY_USER"),
             ask_for("REGISTRY_PASSWORD")
+        )
+    }
+
+    /// It fails if the ServiceAccount has gained pull Secrets, which the patch would replace.
+    pub fn give_first_pull_secret(&self, pod: &ObservedPod, secret: &str) -> String {
+        let path = "/imagePullSecrets";
+        let patch = json!([{"op": "test", "path": path, "value": null},
+            {"op": "add", "path": path, "value": [{"name": secret}]}]);
+        format!(
+            "{} patch serviceaccount {} --type=json -p {}",
+            self.kubectl(pod.namespace()),
+            shell_word(&pod.service_account),
+            shell_word(&patch.to_string())
         )
     }
 

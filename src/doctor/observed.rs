@@ -15,6 +15,7 @@ const RECENT: SignedDuration = SignedDuration::from_secs(600);
 pub struct ObservedPod {
     pub pod: Pod,
     pub node: String,
+    pub service_account: String,
     phase: String,
     /// The runtime has not made its sandbox yet.
     pub lacks_sandbox: bool,
@@ -42,6 +43,7 @@ struct Object {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: String,
+    service_account_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -105,6 +107,7 @@ impl ObservedPod {
         let Object { spec, status } = whole(json)?;
         Some(Self {
             node: spec.node_name,
+            service_account: spec.service_account_name,
             lacks_sandbox: status.unmet("PodReadyToStartContainers").is_some(),
             symptom: status.symptom(),
             phase: status.phase,

@@ -12,6 +12,8 @@ use crate::pod::{Mode, Slot};
 use crate::rules::{Reason, Rules};
 use crate::text::shell_word;
 
+const NEW_SECRET: &str = "registry-login";
+
 pub struct Case<'a> {
     pub scene: &'a Scene,
     pub rules: &'a Rules,
@@ -322,15 +324,19 @@ impl Case<'_> {
             );
         }
         // A Secret that exists is not replaced, since it may hold logins that other Pods need.
-        let secret = self
-            .pod
-            .pod
-            .pull_secrets()
-            .next()
-            .unwrap_or("registry-login");
-        Remedy::new(
-            "If its name is right, it needs a valid login in a Secret that its imagePullSecrets name.",
-            scene.create_login(self.namespace(), secret, host),
+        if let Some(secret) = self.pod.pod.pull_secrets().next() {
+            return Remedy::new(
+                format!(
+                    "If its name is right, it needs a valid login. This makes the Secret {secret}; if that exists, correct it."
+                ),
+                scene.create_login(self.namespace(), secret, host),
+            );
+        }
+        let create = scene.create_login(self.namespace(), NEW_SECRET, host);
+        let attach = scene.give_first_pull_secret(self.pod, NEW_SECRET);
+        self.replace(
+            "If its name is right, it needs a login. This gives one to the new Pods of its ServiceAccount.",
+            Some(format!("{create} && {attach}")),
         )
     }
 }

@@ -131,7 +131,7 @@ pub async fn arrange(
         let login = match wanted.source {
             LoginSource::Nodes => continue,
             LoginSource::None => None,
-            LoginSource::File(_) => entry(access, sample).await?,
+            LoginSource::File(_) => entry(access, sample).await.context("--pull-login")?,
             LoginSource::Shared if wants_login(access, samples).await => {
                 entry(access, sample).await?
             }

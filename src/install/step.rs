@@ -63,7 +63,7 @@ impl Step {
                     false => copy.route.image.clone(),
                 };
                 let sentence = format!(
-                    "Transfer {} to the mirror, through this machine:",
+                    "Copy {} to the mirror, through this machine:",
                     counted(copies.len(), "image")
                 );
                 return (sentence, copies.iter().map(item).collect());

@@ -331,3 +331,39 @@ fn a_blocked_sandbox_image_gets_the_export_for_its_runtime() {
     sh(&format!("cd $LAB_DIR; {}", found["fix"].as_str().unwrap()));
     eventually("the Pod to run", || namespace.has(1, is_running));
 }
+
+#[test]
+#[ignore = "needs the lab: make test-cluster"]
+fn what_only_the_user_knows_is_taken_from_variables() {
+    install::plain();
+    let namespace = Namespace::new("mistakes", Some("rewirte"));
+    let right = format!("{MIRROR}/mistakes/right:1");
+    let private = format!("{PRIVATE}/mistakes/private:1");
+    lab::push(&[&right, &private]);
+    follow(&check("namespaces")["fix"]).ok();
+    assert_eq!(check("namespaces")["status"], "ok");
+
+    let wrong = spec(&[&format!("{MIRROR}/mistakes/wrong:1")]);
+    namespace.apply(&workload("StatefulSet", wrong.clone()));
+    namespace.apply(&merged(
+        workload("Job", wrong),
+        json!({"spec": {"backoffLimit": 0}}),
+    ));
+    namespace.apply(&workload("Deployment", spec(&[&private])));
+    for workload in [
+        "statefulset/statefulset",
+        "job/job",
+        "deployment/deployment",
+    ] {
+        let fix = await_finding("-n mistakes", "stuck", workload, |found| {
+            found["cause"] != "unknown"
+        })["fix"]
+            .take();
+        follow(&fix).fails(1, "not set");
+        sh(&format!(
+            "IMAGE={right} REGISTRY_USER=puller REGISTRY_PASSWORD=open-sesame; {}",
+            fix.as_str().unwrap()
+        ));
+    }
+    eventually("all three to run", || namespace.has(3, is_running));
+}

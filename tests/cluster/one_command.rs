@@ -174,7 +174,7 @@ fn an_empty_registry_with_a_login_is_filled_and_its_pods_get_the_secret() {
         "empty registry with a login",
         &format!("{command} --pull-login config.json"),
     );
-    assert!(namespace.has(2, is_running));
+    assert!(namespace.has(2, is_running) && printed.contains("Copy 1 image to the mirror"));
     assert!(
         namespace
             .pods()
