@@ -12,9 +12,10 @@ use tracing_subscriber::prelude::*;
 const MAX_QUEUED_BYTES: usize = 512 << 10;
 /// Lines gather for this long, so a burst costs one wake-up and one write.
 const BATCH: Duration = Duration::from_millis(5);
+/// What a batch keeps of its memory. Otherwise each record stall of the reader would raise our size for good.
+const KEPT_BYTES: usize = 64 << 10;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 struct Pending {
     bytes: Vec<u8>,
     is_writing: bool,
@@ -31,7 +32,10 @@ pub struct Guard(Arc<Queue>);
 
 pub fn init(level: Level, dropped: IntCounter) -> anyhow::Result<Guard> {
     let queue = Arc::new(Queue {
-        pending: Mutex::default(),
+        pending: Mutex::new(Pending {
+            bytes: Vec::with_capacity(MAX_QUEUED_BYTES),
+            is_writing: false,
+        }),
         changed: Condvar::new(),
         dropped,
     });
@@ -61,7 +65,8 @@ impl Queue {
     }
 
     fn write_forever(&self) {
-        let mut batch = Vec::new();
+        // Room that is only reserved costs nothing, and growing would leave the smaller buffers behind.
+        let mut batch = Vec::with_capacity(MAX_QUEUED_BYTES);
         loop {
             let mut pending = self.lock();
             while pending.bytes.is_empty() {
@@ -75,7 +80,12 @@ impl Queue {
             std::mem::swap(&mut pending.bytes, &mut batch);
             drop(pending);
             let _ = io::stderr().write_all(&batch);
+            let was_large = batch.len() > KEPT_BYTES;
             batch.clear();
+            if was_large {
+                batch.shrink_to(KEPT_BYTES);
+                batch.reserve_exact(MAX_QUEUED_BYTES);
+            }
             std::thread::sleep(BATCH);
         }
     }
