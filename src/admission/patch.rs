@@ -53,7 +53,8 @@ impl<'r> PullSecrets<'r> {
 }
 
 fn pointer_to(annotation: &str) -> String {
-    ["/metadata/annotations/", &annotation.replace('/', "~1")].concat()
+    let (domain, name) = annotation.split_once('/').unwrap_or_default();
+    ["/metadata/annotations/", domain, "~1", name].concat()
 }
 
 /// The policy's mark has done its job, and a copied Pod's healing was another Pod's.

@@ -39,7 +39,7 @@ impl<'a> Response<'a> {
         }
         if !self.patch.0.is_empty() {
             out.extend_from_slice(br#","patchType":"JSONPatch","patch":""#);
-            out.extend_from_slice(BASE64_STANDARD.encode(&self.patch.0).as_bytes());
+            write_base64(&mut out, &self.patch.0);
             out.push(b'"');
         }
         if !self.warnings.is_empty() {
@@ -71,7 +71,9 @@ impl Patch {
     /// Pointers are made of our own constants and of numbers, so they need no escaping.
     fn push(&mut self, operation: &str, pointer: &str, value: Option<&(impl Serialize + ?Sized)>) {
         let separator = if self.0.pop().is_some() { "," } else { "[" };
-        self.0.reserve(1024);
+        if self.0.is_empty() {
+            self.0.reserve(1024);
+        }
         for part in [
             separator,
             r#"{"op":""#,
@@ -88,6 +90,13 @@ impl Patch {
         }
         self.0.extend_from_slice(b"}]");
     }
+}
+
+fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {
+    let start = out.len();
+    out.resize(start + bytes.len().div_ceil(3) * 4, 0);
+    // It fails only for want of room.
+    let _ = BASE64_STANDARD.encode_slice(bytes, out.split_at_mut(start).1);
 }
 
 fn write_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {

@@ -182,7 +182,8 @@ impl<'a> Slot<'a> {
         } else {
             "image"
         };
-        format!("/spec/{}/{}/{field}", self.place.list_key(), self.index)
+        let index = self.index.to_string();
+        ["/spec/", self.place.list_key(), "/", &index, "/", field].concat()
     }
 
     /// Its Pod's context, narrowed to this image.
