@@ -1,15 +1,15 @@
-{{/* A cluster has one mirrorhook, so its objects have fixed names. Takes (list $ NAME [LABELS]). */}}
+{{/* A cluster has one mirrorhook, so its objects have fixed names. Takes `root`, `name` and perhaps `labels`. */}}
 {{- define "mirrorhook.clusterMetadata" -}}
-{{- $root := first . -}}
-name: {{ index . 1 | quote }}
+{{- $root := .root -}}
+name: {{ .name | quote }}
 labels:
   {{- $ours := dict "app.kubernetes.io/name" "mirrorhook" "app.kubernetes.io/instance" $root.Release.Name "app.kubernetes.io/version" $root.Chart.AppVersion }}
-  {{- toYaml (merge $ours (first (slice . 2) | default dict)) | nindent 2 }}
+  {{- toYaml (merge $ours (.labels | default dict)) | nindent 2 }}
 {{- end }}
 
 {{- define "mirrorhook.metadata" -}}
 {{ include "mirrorhook.clusterMetadata" . }}
-namespace: {{ (first .).Release.Namespace | quote }}
+namespace: {{ .root.Release.Namespace | quote }}
 {{- end }}
 
 {{- define "mirrorhook.image" -}}
@@ -67,14 +67,13 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* Takes (list $ KIND NAME): binds the role of that kind and name to the ServiceAccount of that name. */}}
+{{/* Takes `root`, `kind` and `name`, and binds the role of that kind and name to the ServiceAccount of that name. */}}
 {{- define "mirrorhook.binding" -}}
-{{- $root := first . }}{{ $kind := index . 1 }}{{ $name := index . 2 -}}
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
+kind: {{ .kind }}Binding
 metadata:
-  {{- include (eq $kind "Role" | ternary "mirrorhook.metadata" "mirrorhook.clusterMetadata") (list $root $name) | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+  {{- include (eq .kind "Role" | ternary "mirrorhook.metadata" "mirrorhook.clusterMetadata") (dict "root" .root "name" .name) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ .name }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}

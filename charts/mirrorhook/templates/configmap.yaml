@@ -6,7 +6,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 data:
   rules.yaml: |
     {{- toYaml $rules | nindent 4 }}

@@ -10,7 +10,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 spec:
   replicas: {{ kindIs "invalid" .Values.replicas | ternary (ternary 1 2 .Values.hostNetwork) .Values.replicas }}
   selector:

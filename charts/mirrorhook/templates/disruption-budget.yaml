@@ -2,7 +2,7 @@
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

@@ -4,7 +4,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "mirrorhook.metadata" (list $ "mirrorhook" .serviceMonitor.labels) | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" $ "name" "mirrorhook" "labels" .serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: mirrorhook}
@@ -16,7 +16,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "mirrorhook.metadata" (list $ "mirrorhook" .prometheusRule.labels) | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" $ "name" "mirrorhook" "labels" .prometheusRule.labels) | nindent 2 }}
 spec:
   {{- $.Files.Get "files/alerts.yaml" | trim | nindent 2 }}
 {{- end }}
@@ -25,7 +25,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "mirrorhook.metadata" (list $ "mirrorhook-dashboard" .dashboard.labels) | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" $ "name" "mirrorhook-dashboard" "labels" .dashboard.labels) | nindent 2 }}
 data:
   mirrorhook.json: |
     {{- $.Files.Get "files/dashboard.json" | trim | nindent 4 }}

@@ -18,7 +18,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "mirrorhook.clusterMetadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.clusterMetadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
   annotations:
     {{- /* AKS would otherwise take kube-system out of the selectors, and Helm 4 would then refuse to upgrade. */}}
     admissions.enforcer/disabled: "true"

@@ -3,7 +3,7 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "mirrorhook.metadata" (list $ "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" $ "name" "mirrorhook") | nindent 2 }}
 spec:
   podSelector:
     matchLabels: {app.kubernetes.io/name: mirrorhook}

@@ -2,12 +2,12 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -27,7 +27,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "mirrorhook.clusterMetadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.clusterMetadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -71,6 +71,6 @@ rules:
     verbs: [list, watch, create, patch, delete]
   {{- end }}
 ---
-{{ include "mirrorhook.binding" (list . "Role" "mirrorhook") }}
+{{ include "mirrorhook.binding" (dict "root" . "kind" "Role" "name" "mirrorhook") }}
 ---
-{{ include "mirrorhook.binding" (list . "ClusterRole" "mirrorhook") }}
+{{ include "mirrorhook.binding" (dict "root" . "kind" "ClusterRole" "name" "mirrorhook") }}

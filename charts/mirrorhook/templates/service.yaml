@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 spec:
   selector: {app.kubernetes.io/name: mirrorhook}
   ports:

@@ -103,7 +103,7 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook-sync") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook-sync") | nindent 2 }}
   {{- with $sync.serviceAccountAnnotations }}
   annotations: {{ toJson . }}
   {{- end }}
@@ -111,7 +111,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "mirrorhook.clusterMetadata" (list . "mirrorhook-sync") | nindent 2 }}
+  {{- include "mirrorhook.clusterMetadata" (dict "root" . "name" "mirrorhook-sync") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: {{ toJson $verbs }}}
   - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets, replicasets], verbs: {{ toJson $verbs }}}
@@ -127,13 +127,13 @@ rules:
   - {apiGroups: [{{ $name._1 | default "" | quote }}], resources: [{{ quote $name._0 }}], verbs: [list]}
   {{- end }}
 ---
-{{ include "mirrorhook.binding" (list . "ClusterRole" "mirrorhook-sync") }}
+{{ include "mirrorhook.binding" (dict "root" . "kind" "ClusterRole" "name" "mirrorhook-sync") }}
 {{- if or $sync.watch $pullSecrets }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook-sync") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook-sync") | nindent 2 }}
 rules:
   {{- if $sync.watch }}
   - apiGroups: [""]
@@ -148,14 +148,14 @@ rules:
     verbs: [get]
   {{- end }}
 ---
-{{ include "mirrorhook.binding" (list . "Role" "mirrorhook-sync") }}
+{{ include "mirrorhook.binding" (dict "root" . "kind" "Role" "name" "mirrorhook-sync") }}
 {{- end }}
 ---
 {{- if $sync.watch }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook-sync") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook-sync") | nindent 2 }}
 spec:
   replicas: 1
   selector:
@@ -167,7 +167,7 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- /* Its labels make the one ServiceMonitor scrape it too. */}}
-  {{- include "mirrorhook.metadata" (list . "mirrorhook-sync") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook-sync") | nindent 2 }}
 spec:
   selector: {app.kubernetes.io/name: mirrorhook-sync}
   ports:
@@ -176,7 +176,7 @@ spec:
 apiVersion: batch/v1
 kind: CronJob
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook-sync") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook-sync") | nindent 2 }}
 spec:
   schedule: {{ quote $sync.schedule }}
   concurrencyPolicy: Forbid

@@ -4,13 +4,13 @@
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook-tls") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook-tls") | nindent 2 }}
 type: Opaque
 {{- else if .Values.tls.certManager.enabled }}
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 spec:
   secretName: {{ $external }}
   commonName: mirrorhook
@@ -23,7 +23,7 @@ spec:
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
-  {{- include "mirrorhook.metadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.metadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
 spec:
   selfSigned: {}
 {{- end }}

@@ -1,7 +1,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  {{- include "mirrorhook.clusterMetadata" (list . "mirrorhook") | nindent 2 }}
+  {{- include "mirrorhook.clusterMetadata" (dict "root" . "name" "mirrorhook") | nindent 2 }}
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
