@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 
-from support import MIRROR, Api, Json, sh, table, wait
+from support import LAB, MIRROR, Api, Json, sh, table, timed, wait
 
 MIRROR2 = "mirror2.test:5001"
 PODS = "/api/v1/namespaces/default/pods"
@@ -36,6 +36,15 @@ def set_rules(rules: str) -> None:
     API.send(
         "PATCH", "/api/v1/namespaces/kube-system/configmaps/mirrorhook", json.dumps({"data": {"rules.yaml": rules}})
     )
+
+
+def install() -> None:
+    path = "/api/v1/namespaces/kube-system/pods"
+    API.create(path, pod("first", "k8s.gcr.io/first:1"))
+    wait(lambda: re.search(b"ErrImagePull|ImagePullBackOff", API.send("GET", f"{path}/first")))
+    seconds, _, _ = timed(f"mirrorhook install --mirror {MIRROR} --ca-file {LAB}/ca.crt --yes")
+    assert b'"running"' in API.send("GET", f"{path}/first")
+    rows.append(("`install`, until a stuck Pod runs", seconds, 30))
 
 
 def healing() -> None:
@@ -70,10 +79,10 @@ def outages() -> None:
 
 
 def main() -> None:
-    sh(f"""tests/lab/cluster load dist/mirrorhook-amd64.tar {MIRROR}/mirrorhook:bench
-        tests/lab/cluster push {MIRROR}/quay.io/stuck:1
+    sh(f"""tests/lab/cluster push {MIRROR}/quay.io/stuck:1
         tests/lab/cluster push {MIRROR2}/three/walk:1
-        helm install mirrorhook charts/mirrorhook -n kube-system --set mirror={MIRROR},image.tag=bench --wait""")
+        tests/lab/cluster push {MIRROR}/k8s.gcr.io/first:1""")
+    install()
     healing()
     outages()
     table("Promised times", [("what", "s", "promised s"), *rows])
