@@ -144,8 +144,9 @@ impl<'a> Request<'a> {
         }
         let is_ephemeral = &*self.sub_resource == "ephemeralcontainers";
         let is_ours = is_pod && (is_ephemeral || self.sub_resource.is_empty());
-        let Some(new) = self.object.as_ref().filter(|_| is_ours) else {
-            return Ok(None);
+        let new = match &self.object {
+            Some(object) if is_ours => object,
+            _ => return Ok(None),
         };
         let old = match &*self.operation {
             "CREATE" if !is_ephemeral => None,

@@ -37,10 +37,9 @@ impl Check {
                 )?;
             }
             (Ok(rules), Format::Text) => {
-                rules
-                    .warnings
-                    .iter()
-                    .for_each(|warning| output::note(&format!("warning: {warning}")));
+                for warning in &rules.warnings {
+                    output::note(&format!("warning: {warning}"));
+                }
                 let paused = if rules.paused { ", paused" } else { "" };
                 output::print(format!(
                     "{}: valid, {}{paused}\n",

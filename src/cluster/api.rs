@@ -189,17 +189,17 @@ impl Api {
         };
         let mut config = match config {
             Ok(config) => config,
-            Err(error) => kube::Config::incluster()
-                .ok()
-                .filter(|_| !is_explicit)
-                .ok_or_else(|| {
+            Err(error) => match kube::Config::incluster() {
+                Ok(config) if !is_explicit => config,
+                _ => {
                     // A parser's message goes on to quote the file, which holds keys.
                     let error = error.to_string();
-                    anyhow!(
-                        "no usable kubeconfig (set KUBECONFIG): {}",
-                        error.lines().next().unwrap_or_default()
-                    )
-                })?,
+                    let first_line = error.lines().next().unwrap_or_default();
+                    return Err(anyhow!(
+                        "no usable kubeconfig (set KUBECONFIG): {first_line}"
+                    ));
+                }
+            },
         };
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // kube's own retries outlast our deadlines, and so hide the server's answer.

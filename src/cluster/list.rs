@@ -1,10 +1,10 @@
 //! Lists that hold one object's JSON at a time, however large the cluster or its Pods.
 
 use std::fmt;
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::time::Duration;
 
-use futures_util::AsyncBufReadExt;
+use futures_util::{AsyncBufRead, AsyncBufReadExt};
 use kube::api::ListParams;
 use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -59,33 +59,39 @@ impl Api {
                 .list(&params)
                 .map_err(|error| ApiError::transport(&error))?;
             let answer = retry_if_busy(|| self.client.request_stream(request.clone()));
-            let body = timeout(FIRST_BYTE_TIMEOUT, answer).await;
-            let chunks = futures_util::stream::try_unfold(
-                Box::pin(body.map_err(|_| ApiError::timed_out())??),
-                |mut body| async {
-                    let chunk = bytes::Bytes::copy_from_slice(
-                        timeout(CHUNK_TIMEOUT, body.fill_buf()).await??,
-                    );
-                    body.consume_unpin(chunk.len());
-                    std::io::Result::Ok((!chunk.is_empty()).then_some((chunk, body)))
-                },
-            );
-            let reader = BufReader::new(SyncIoBridge::new(StreamReader::new(Box::pin(chunks))));
+            let Ok(body) = timeout(FIRST_BYTE_TIMEOUT, answer).await else {
+                return Err(ApiError::timed_out());
+            };
+            let reader = blocking_reader(body?);
             let page = tokio::task::spawn_blocking(move || {
                 let page = Page(&mut |json| items.extend(pick(json)));
                 serde_json::Deserializer::from_reader(reader)
                     .deserialize_map(page)
                     .map(|metadata| (items, metadata))
             });
-            let metadata;
-            (items, metadata) = (page.await.map_err(|error| ApiError::transport(&error))?)
-                .map_err(|error| ApiError::transport(&error))?;
+            let page = page.await.map_err(|error| ApiError::transport(&error))?;
+            let (so_far, metadata) = page.map_err(|error| ApiError::transport(&error))?;
+            items = so_far;
             params.continue_token = metadata.next.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok((items, metadata.resource_version));
             }
         }
     }
+}
+
+/// For serde, which cannot wait for a body on the runtime's own thread.
+fn blocking_reader<Body: AsyncBufRead + Send + 'static>(body: Body) -> impl Read + Send + 'static {
+    let chunks = futures_util::stream::try_unfold(Box::pin(body), |mut body| async {
+        let filled = timeout(CHUNK_TIMEOUT, body.fill_buf()).await?;
+        let chunk = bytes::Bytes::copy_from_slice(filled?);
+        if chunk.is_empty() {
+            return std::io::Result::Ok(None);
+        }
+        body.consume_unpin(chunk.len());
+        Ok(Some((chunk, body)))
+    });
+    BufReader::new(SyncIoBridge::new(StreamReader::new(Box::pin(chunks))))
 }
 
 struct Page<'a>(&'a mut dyn FnMut(&str));

@@ -216,8 +216,10 @@ impl<T: Send + 'static> Watcher<T> {
         params.label_selector = self.collection.labels.clone();
         let request = self.collection.request().watch(&params, &version);
         let request = request.map_err(|error| ApiError::transport(&error))?;
-        let body = timeout(STALL_TIMEOUT, self.api.client.request_stream(request)).await;
-        let mut lines = Box::pin(body.map_err(|_| ApiError::timed_out())??.lines());
+        let Ok(body) = timeout(STALL_TIMEOUT, self.api.client.request_stream(request)).await else {
+            return Err(ApiError::timed_out());
+        };
+        let mut lines = Box::pin(body?.lines());
 
         // A watch that fails does so in its first line, after a status of 200.
         let mut patience = GRACE;

@@ -183,13 +183,10 @@ impl ObservedPod {
         else {
             return self.object();
         };
-        let hash = self
-            .metadata()
-            .label("pod-template-hash")
-            .filter(|_| owner.kind == "ReplicaSet");
+        let hash = self.metadata().label("pod-template-hash");
         match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
-            Some(deployment) => format!("deployment/{deployment}"),
-            None => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
+            Some(deployment) if owner.kind == "ReplicaSet" => format!("deployment/{deployment}"),
+            _ => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
         }
     }
 }

@@ -172,7 +172,7 @@ impl Case<'_> {
     /// The namespace to opt in together with a new rule.
     fn closed_namespace(&self) -> Option<&str> {
         let is_closed = self.scene.is_opted_out(self.namespace());
-        Some(self.namespace()).filter(|_| is_closed)
+        is_closed.then_some(self.namespace())
     }
 
     fn for_our_own_image(&self) -> Remedy {

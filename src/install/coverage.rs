@@ -33,7 +33,10 @@ impl Route {
         let destinations: Vec<String> = mirrored
             .filter_map(|candidate| in_full(&candidate.image))
             .collect();
-        let image = in_full(image).filter(|_| !destinations.is_empty())?;
+        if destinations.is_empty() {
+            return None;
+        }
+        let image = in_full(image)?;
         Some(Self {
             image,
             destinations,

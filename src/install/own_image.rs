@@ -77,7 +77,7 @@ pub async fn arrange(
         return Ok(None);
     }
 
-    let installed = wanted.installed.filter(|_| !is_asked_for);
+    let installed = if is_asked_for { None } else { wanted.installed };
     let mut keep = |values: &mut Value, image: &str, why: String| {
         notes.push(format!(
             "mirrorhook keeps the image that it has, since {why}."

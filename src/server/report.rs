@@ -51,11 +51,8 @@ pub fn images(metrics: &Metrics, mode: Mode, outcome: &Outcome<'_>) {
 }
 
 pub fn verdict(metrics: &Metrics, outcome: &Outcome<'_>) {
-    if let Some(denial) = outcome
-        .response
-        .denial
-        .as_ref()
-        .filter(|_| !outcome.is_dry_run)
+    if let Some(denial) = &outcome.response.denial
+        && !outcome.is_dry_run
     {
         metrics.denials.inc();
         warn!(namespace = clip(&outcome.namespace), pod = clip(&outcome.pod), why = %Printable(denial, 2000), "denied");

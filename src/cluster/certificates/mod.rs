@@ -81,14 +81,10 @@ pub async fn keep(api: Api, settings: Settings, serving: watch::Sender<Serving>)
     let mut last_problem = None;
     loop {
         let problem = keeper.step().await;
-        if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
-            warn!(secret = keeper.settings.secret, problem, "certificate");
-            keeper.serving.send_if_modified(|serving| {
-                serving
-                    .as_mut()
-                    .map_err(|why| why.clone_from(problem))
-                    .is_err()
-            });
+        if let Some(problem) = &problem
+            && last_problem.as_ref() != Some(problem)
+        {
+            keeper.report(problem);
         }
         last_problem = problem;
         let [(_, mutating), (_, validating)] = &mut keeper.configurations;
@@ -102,6 +98,14 @@ pub async fn keep(api: Api, settings: Settings, serving: watch::Sender<Serving>)
 }
 
 impl Keeper {
+    /// A certificate that is being served stays; without one, readiness gives this as the reason.
+    fn report(&self, problem: &str) {
+        warn!(secret = self.settings.secret, problem, "certificate");
+        if self.serving.borrow().is_err() {
+            drop(self.serving.send_replace(Err(problem.into())));
+        }
+    }
+
     /// Returns what stands in the way, if anything.
     async fn step(&mut self) -> Option<String> {
         let read = self.read_secret();
@@ -135,12 +139,8 @@ impl Keeper {
 
     fn read_secret(&mut self) -> anyhow::Result<()> {
         anyhow::ensure!(self.secret.is_some(), "it does not exist");
-        let (data, host, now) = (
-            self.data(),
-            service_host(&self.settings.namespace),
-            pki::now(),
-        );
-        let material = Material::read(&data, &host, now)?;
+        let host = service_host(&self.settings.namespace);
+        let material = Material::read(&self.data(), &host, pki::now())?;
         // Ours must be whole; `renew` is about to replace one that is not.
         let is_whole = material
             .authorities
@@ -161,7 +161,8 @@ impl Keeper {
                 .take()
                 .map(|known| known.authorities)
                 .unwrap_or_default();
-            (self.authorities_since, self.trusted_since) = (Instant::now(), None);
+            self.authorities_since = Instant::now();
+            self.trusted_since = None;
         }
         self.material = Some(material);
         Ok(())
@@ -282,7 +283,8 @@ impl Keeper {
                 .await;
             match written {
                 Err(error) if error.is_conflict() => {}
-                other => other.map(|()| info!(resource = collection.path(), "set the caBundle"))?,
+                Err(error) => return Err(error),
+                Ok(()) => info!(resource = collection.path(), "set the caBundle"),
             }
             tokio::time::sleep(WRITE_PAUSE).await;
         }

@@ -98,7 +98,11 @@ impl Healer {
         let mut writes: JoinSet<(Write, Outcome)> = JoinSet::new();
         let mut pods = StuckPods::default();
         loop {
-            let alarm = pods.next_alarm().filter(|_| self.rules.borrow().is_some());
+            let alarm = if self.rules.borrow().is_some() {
+                pods.next_alarm()
+            } else {
+                None
+            };
             tokio::select! {
                 change = changes.recv() => match change {
                     Some(change) => take_in(&mut pods, change),
