@@ -1,42 +1,18 @@
-//! One Pod that is starting or cannot pull: what has been seen of it, and what to write to it.
+//! Gathers the next steps of a Pod's containers into one write.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use super::container::{Clearance, Container, Obstacle, Phase, Situation, Step};
-use super::evidence::{Arrival, Evidence, FailureEvent, Origin};
-use super::plan::{Move, Plan, Priority, Write};
-use super::recoveries::Recoveries;
-use super::recreate::Need;
-use super::{PodKey, Sources, moves, notices};
+use super::Case;
+use crate::healing::container::{Clearance, Obstacle, Phase, Situation, Step};
+use crate::healing::plan::{Move, Plan, Priority, Write};
+use crate::healing::recoveries::Recoveries;
+use crate::healing::recreate::Need;
+use crate::healing::{PodKey, Sources, moves, notices};
 use crate::pod::annotations::{MOVE_REQUEST, NUDGE};
 use crate::pod::pull_failure::Cause;
-use crate::pod::{ContainerStatus, FAILED_IMAGES, Metadata, Place, Pod, Policy, Records, Slot};
+use crate::pod::{FAILED_IMAGES, Metadata, Place, Policy, Slot};
 use crate::rules::{Context, Reason};
-
-/// Past this, the Pod's earlier images are forgotten.
-const MAX_TRIED: usize = 1000;
-
-pub struct Case {
-    pub pod: Pod,
-    records: Records<'static>,
-    containers: HashMap<String, Container>,
-    /// By image, as the kubelet keeps its back-off.
-    evidence: HashMap<String, Evidence>,
-    /// When each image was last given to the Pod.
-    tried: HashMap<String, Instant>,
-    /// Whether `tried` goes back to the Pod's first pull.
-    knows_past: bool,
-    found_at: Instant,
-}
-
-/// What one version of a Pod brought.
-#[derive(Default)]
-pub struct News {
-    pub has_moved: bool,
-    /// The images from which a container has just started.
-    pub started: Vec<String>,
-}
 
 /// The containers' steps, gathered for one write.
 #[derive(Default)]
@@ -46,10 +22,6 @@ struct Steps {
     moves: Vec<Move>,
     clearances: Vec<Clearance>,
     nudge: Option<Priority>,
-}
-
-fn nudge_of(pod: &Pod) -> Option<&String> {
-    pod.annotations()?.nudge.as_ref()
 }
 
 /// A refused login or an unknown CA may be this Pod's or this node's alone. A mirror that does not answer is
@@ -64,122 +36,6 @@ fn teaches(cause: Cause, slot: &Slot<'_>, sources: &Sources<'_>) -> bool {
 }
 
 impl Case {
-    pub fn new(first: &Pod, now: Instant) -> Self {
-        let was_healed = first
-            .annotations()
-            .is_some_and(|ours| ours.failed_images.is_some());
-        Self {
-            pod: Pod::default(),
-            records: Records::default(),
-            containers: HashMap::new(),
-            evidence: HashMap::new(),
-            tried: HashMap::new(),
-            knows_past: !was_healed && !first.statuses().any(ContainerStatus::has_ever_started),
-            found_at: now,
-        }
-    }
-
-    pub fn observe(&mut self, pod: Pod, arrival: Arrival, now: Instant) -> News {
-        let mut news = News::default();
-        let earlier_pod = std::mem::take(&mut self.pod);
-        let lingering: HashMap<_, _> = earlier_pod.waiting().collect();
-        let is_nudged = nudge_of(&pod).is_some() && nudge_of(&pod) != nudge_of(&earlier_pod);
-        let statuses: HashMap<_, _> = pod
-            .statuses()
-            .map(|status| (&*status.name, status))
-            .collect();
-        let mut earlier_evidence = std::mem::take(&mut self.evidence);
-        self.records = Records::read(&pod);
-
-        for slot in pod.slots().filter(|slot| slot.place.is_movable()) {
-            let Some(status) = statuses.get(slot.name) else {
-                continue;
-            };
-            let was_waiting = lingering.get(slot.name).copied();
-            let container = self.containers.entry(slot.name.into());
-            let container =
-                container.or_insert_with(|| Container::new(slot.image, &status.container_id));
-            let has_moved = container.image != slot.image;
-            if status.has_started() || container.id != status.container_id {
-                if was_waiting.is_some() && !has_moved {
-                    news.started.push(slot.image.into());
-                }
-                *container = Container::new(slot.image, &status.container_id);
-                container.phase = Phase::Running;
-                self.knows_past &= self.records.failed(&slot).is_empty();
-                earlier_evidence.remove(slot.image);
-            }
-            let failures = self.records.failed(&slot).len();
-            if failures < container.listed_failures && failures <= 1 {
-                container.start_round(now);
-            }
-            container.listed_failures = failures;
-            let Some(waiting) = status.waiting() else {
-                continue;
-            };
-            if container.phase == Phase::Running && failures == 0 {
-                container.phase = Phase::Pulling;
-            }
-            if has_moved {
-                container.image = slot.image.into();
-                // An image that the user has set begins with no failures.
-                container.has_moved = failures > 0;
-                news.has_moved = true;
-            }
-
-            // Of several containers with one image, only the first one pulls.
-            if self.evidence.contains_key(slot.image) {
-                continue;
-            }
-            let mut evidence =
-                earlier_evidence
-                    .remove(slot.image)
-                    .unwrap_or_else(|| match arrival {
-                        Arrival::Changed
-                            if has_moved
-                                && self.knows_past
-                                && !self.tried.contains_key(slot.image) =>
-                        {
-                            Evidence::new(Origin::Moved(now), was_waiting)
-                        }
-                        Arrival::Changed if has_moved => {
-                            Evidence::new(Origin::MovedBack(now), was_waiting)
-                        }
-                        Arrival::Changed if waiting.is_starting() => {
-                            Evidence::new(Origin::Created(now), None)
-                        }
-                        _ => Evidence::new(Origin::Found, None),
-                    });
-            if is_nudged {
-                evidence.see_nudge(now);
-            }
-            evidence.see_status(slot.image, waiting, arrival, now);
-            self.evidence.insert(slot.image.into(), evidence);
-            if has_moved || !self.tried.contains_key(slot.image) {
-                self.tried.insert(slot.image.into(), now);
-            }
-        }
-        if self.tried.len() > MAX_TRIED + self.evidence.len() {
-            self.tried
-                .retain(|image, _| self.evidence.contains_key(image));
-            self.knows_past = false;
-        }
-        self.pod = pod;
-        news
-    }
-
-    pub fn see_event(&mut self, event: &FailureEvent, now: Instant) {
-        // If a later container with this image has pulled at all, the first one may just have started.
-        let waiting: HashMap<_, _> = self.pod.waiting().collect();
-        let mut slots = self.pod.slots();
-        let first = slots.find(|slot| slot.image == event.image && waiting.contains_key(slot.name));
-        if first.is_some_and(|first| first.name == event.container)
-            && let Some(evidence) = self.evidence.get_mut(&event.image)
-        {
-            evidence.see_event(event, now);
-        }
-    }
-
     pub fn plan(&mut self, policy: Policy<'_>, recoveries: &Recoveries, now: Instant) -> Plan {
         let mut plan = Plan::default();
         let Some(metadata) = &self.pod.metadata else {
