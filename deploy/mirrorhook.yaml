@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: "kube-system"
 ---
 apiVersion: v1
@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: "kube-system"
 type: Opaque
 ---
@@ -28,7 +28,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: "kube-system"
 data:
   rules.yaml: |
@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -68,7 +68,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mirrorhook}
 subjects:
   - {kind: ServiceAccount, name: mirrorhook, namespace: "kube-system"}
@@ -80,7 +80,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: "kube-system"
 rules:
   - apiGroups: [""]
@@ -105,7 +105,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: "kube-system"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mirrorhook}
 subjects:
@@ -118,7 +118,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: "kube-system"
 spec:
   selector: {app.kubernetes.io/name: mirrorhook}
@@ -133,7 +133,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: "kube-system"
 spec:
   replicas: 2
@@ -180,7 +180,7 @@ spec:
             matchLabels: {"app.kubernetes.io/name":"mirrorhook"}
       containers:
         - name: mirrorhook
-          image: "localhost/mirrorhook:0.1.0"
+          image: "localhost/mirrorhook:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -225,7 +225,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
@@ -307,7 +307,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mirrorhook
     app.kubernetes.io/name: mirrorhook
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:

@@ -269,6 +269,12 @@ fn a_mirror_that_takes_no_pushes_gets_a_tarball_and_no_namespace_is_put_at_risk(
 fn a_release_of_the_first_chart_is_upgraded_with_its_values_and_an_interrupted_run_is_finished() {
     install::uninstall();
     sh("mkdir -p $LAB_DIR/first; git archive 3db4811 charts | tar -x -C $LAB_DIR/first");
+    // Today's image stands in for the one that this chart names.
+    sh(&format!(
+        "SSL_CERT_FILE=$LAB_DIR/ca.crt skopeo --insecure-policy copy -q docker://{0}:{1} docker://{0}:0.1.0",
+        install::REPOSITORY,
+        env!("CARGO_PKG_VERSION")
+    ));
     let own = json!({"mirror": MIRROR, "replicas": 1, "podLabels": {"team": "007"}, "resources": {"limits": null},
         "rules": [{"from": "nvcr.io", "to": "elsewhere.test/nvidia"}]});
     install::helm(
