@@ -52,6 +52,7 @@ lint: setup $(ACTIONLINT) ## Check format, lints, the chart, the workflows and t
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
+	scripts/check-crates
 	shellcheck $(SCRIPTS)
 	$(WITH_TOOLS) ruff check benches tests
 	$(WITH_TOOLS) ruff format --check benches tests
