@@ -122,7 +122,9 @@ fn under_a_flood_ordinary_reviews_are_answered_within_the_charts_memory_limit() 
     let tiny_containers = tiny_containers
         .to_string()
         .replace("\"FILL\"", &format!("[{}{{}}]", "{},".repeat(2_000_000)));
-    assert_eq!(server.post("/mutate", tiny_containers).status(), 200);
+    // Not on the client's kept connection: the flood closes the stalest, perhaps just as it is used again.
+    let request = [head(tiny_containers.len()), tiny_containers.into()].concat();
+    assert!(status_line(server.send_raw(&request).unwrap()).contains("200"));
 
     // More connections than it takes, each holding all that it may.
     let _held: Vec<_> = [&small]
