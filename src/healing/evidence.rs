@@ -17,7 +17,6 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(550);
 pub const MARGIN: Duration = Duration::from_secs(2);
 /// The kubelet syncs a failing Pod every 10 to 15 s, unless it is nudged.
 const STATUS_AGE: Duration = Duration::from_secs(16);
-const NUDGED_STATUS_AGE: Duration = Duration::from_secs(2);
 /// The pauses before each nudge, in milliseconds: after a move, and after a sign of failure.
 const AFTER_MOVE: [u64; 4] = [700, 1000, 1300, 2000];
 const AFTER_CUE: [u64; 4] = [0, 1000, 1000, 2000];
@@ -188,16 +187,8 @@ impl Evidence {
         if arrival == Arrival::Listed {
             return self.since();
         }
-        // Nudges that brought nothing were waiting behind the pull, and publish its end at once.
-        let was_awaited = self.standing == Standing::Untried
-            && !self.was_named
-            && self.nudges.as_ref().is_some_and(|nudges| nudges.seen >= 3);
-        let age = if was_awaited {
-            NUDGED_STATUS_AGE
-        } else {
-            STATUS_AGE
-        };
-        now.checked_sub(age).max(self.since())
+        // Our nudges do not make it younger: they may all have been taken up before the pull began.
+        now.checked_sub(STATUS_AGE).max(self.since())
     }
 
     pub fn see_event(&mut self, event: &FailureEvent, now: Instant) {
