@@ -76,7 +76,7 @@ pub enum Step {
 
 /// Why it is safe to move now.
 pub struct Clearance {
-    pub check: Option<Check>,
+    pub checks: Vec<Check>,
     pub deadline: Option<Instant>,
     pub priority: Priority,
 }
@@ -252,23 +252,23 @@ impl Container {
             container: slot.name.into(),
             since: evidence.failed_after,
         };
-        let unhurried = |check| Clearance {
-            check,
+        let unhurried = |checks| Clearance {
+            checks,
             deadline: None,
             priority: Priority::Ordinary,
         };
         if situation.waiting.is_refused_unpulled() {
-            return Ok(unhurried(None));
+            return Ok(unhurried(Vec::new()));
         }
         if let Some(deadline) = evidence.quiet_until(now) {
             // A longer back-off is lost when the kubelet restarts.
-            let check = if evidence.has_just_failed(now) {
-                None
+            let checks = if evidence.has_just_failed(now) {
+                Vec::new()
             } else {
-                Some(no_pull())
+                vec![no_pull()]
             };
             return Ok(Clearance {
-                check,
+                checks,
                 deadline: Some(deadline),
                 priority: Priority::Urgent,
             });
@@ -278,12 +278,12 @@ impl Container {
         if is_first_move && self.phase != Phase::Parked {
             return match evidence.changed_at.map(|at| at + SETTLE) {
                 Some(settled) if now < settled => Err(Some(settled)),
-                _ => Ok(unhurried(Some(no_pull()))),
+                _ => Ok(unhurried(vec![no_pull()])),
             };
         }
         match host_of(slot.image) {
             Some(host) if situation.policy.health.down.contains(&host) => {
-                Ok(unhurried(Some(Check::HostDown(host))))
+                Ok(unhurried(vec![no_pull(), Check::HostDown(host)]))
             }
             _ => Err(None),
         }

@@ -226,7 +226,7 @@ impl Case {
             steps
                 .clearances
                 .into_iter()
-                .filter_map(|clearance| clearance.check),
+                .flat_map(|clearance| clearance.checks),
         );
 
         if steps.failed.is_empty() && pod.annotations.failed_images.is_some() {
