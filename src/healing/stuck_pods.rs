@@ -87,7 +87,7 @@ fn uid(pod: &Pod) -> &str {
 
 impl StuckPods {
     /// Takes in a list, in place of all that was known.
-    pub fn see_all(&mut self, pods: Vec<(PodKey, Pod)>, now: Instant) {
+    pub fn see_all(&mut self, pods: Vec<(PodKey, Box<Pod>)>, now: Instant) {
         let listed: HashSet<&PodKey> = pods.iter().map(|(key, _)| key).collect();
         let gone: Vec<PodKey> = self
             .pods
@@ -99,7 +99,7 @@ impl StuckPods {
             self.forget(key);
         }
         for (key, pod) in pods {
-            self.track(key, pod, Arrival::Listed, now);
+            self.track(key, *pod, Arrival::Listed, now);
         }
     }
 

@@ -66,7 +66,7 @@ fn take_in(pods: &mut StuckPods, change: Change<Box<Pod>>) {
     match change {
         Change::One(key, pod) => pods.see(pod_key(key), pod.map(|pod| *pod), now()),
         Change::All(listed) => {
-            let listed = listed.into_iter().map(|(key, pod)| (pod_key(key), *pod));
+            let listed = listed.into_iter().map(|(key, pod)| (pod_key(key), pod));
             pods.see_all(listed.collect(), now());
         }
     }

@@ -17,7 +17,7 @@ pub struct Case {
     records: Records<'static>,
     containers: HashMap<String, Container>,
     /// By image, as the kubelet keeps its back-off.
-    evidence: HashMap<String, Evidence>,
+    evidence: HashMap<String, Box<Evidence>>,
     /// When each image was last given to the Pod.
     tried: HashMap<String, Instant>,
     /// Whether `tried` goes back to the Pod's first pull.
@@ -70,6 +70,14 @@ impl Case {
                 continue;
             };
             let was_waiting = lingering.get(slot.name).copied();
+            // Most containers of a stuck Pod run, and have nothing to remember.
+            if status.has_started()
+                && was_waiting.is_none()
+                && self.records.failed(&slot).is_empty()
+            {
+                self.containers.remove(slot.name);
+                continue;
+            }
             let container = self.containers.entry(slot.name.into());
             let container =
                 container.or_insert_with(|| Container::new(slot.image, &status.container_id));
@@ -105,25 +113,22 @@ impl Case {
             if self.evidence.contains_key(slot.image) {
                 continue;
             }
-            let mut evidence =
-                earlier_evidence
-                    .remove(slot.image)
-                    .unwrap_or_else(|| match arrival {
-                        Arrival::Changed
-                            if has_moved
-                                && self.knows_past
-                                && !self.tried.contains_key(slot.image) =>
-                        {
-                            Evidence::new(Origin::Moved(now), was_waiting)
-                        }
-                        Arrival::Changed if has_moved => {
-                            Evidence::new(Origin::MovedBack(now), was_waiting)
-                        }
-                        Arrival::Changed if waiting.is_starting() => {
-                            Evidence::new(Origin::Created(now), None)
-                        }
-                        _ => Evidence::new(Origin::Found, None),
-                    });
+            let mut evidence = earlier_evidence.remove(slot.image).unwrap_or_else(|| {
+                Box::new(match arrival {
+                    Arrival::Changed
+                        if has_moved && self.knows_past && !self.tried.contains_key(slot.image) =>
+                    {
+                        Evidence::new(Origin::Moved(now), was_waiting)
+                    }
+                    Arrival::Changed if has_moved => {
+                        Evidence::new(Origin::MovedBack(now), was_waiting)
+                    }
+                    Arrival::Changed if waiting.is_starting() => {
+                        Evidence::new(Origin::Created(now), None)
+                    }
+                    _ => Evidence::new(Origin::Found, None),
+                })
+            });
             if is_nudged {
                 evidence.see_nudge(now);
             }
@@ -138,7 +143,8 @@ impl Case {
                 .retain(|image, _| self.evidence.contains_key(image));
             self.knows_past = false;
         }
-        self.pod = pod;
+        // A copy has none of the spare room that reading left in its lists.
+        self.pod = pod.clone();
         news
     }
 
