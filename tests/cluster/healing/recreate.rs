@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 use crate::install;
-use crate::lab::{self, Cleanup, PRIVATE};
+use crate::lab::{self, Cleanup, MIRROR, PRIVATE};
 use crate::namespace::*;
 
 fn uids(namespace: &Namespace, test: &str) -> Vec<Value> {
@@ -13,6 +13,40 @@ fn uids(namespace: &Namespace, test: &str) -> Vec<Value> {
         .into_iter()
         .filter(|pod| pod["metadata"]["labels"]["test"] == test);
     pods.map(|pod| pod["metadata"]["uid"].clone()).collect()
+}
+
+/// The lab's containerd mounts no image volumes, so the status is planted.
+fn replace_a_pod_whose_image_volume_fails() {
+    if lab::minor_version() < 31 {
+        return println!("    SKIPPED: image volumes need Kubernetes 1.31");
+    }
+    install::set_rules(&format!(
+        "rules: [{{from: quay.io, to: {PRIVATE}/q}}, {{from: gcr.io, to: [{MIRROR}/one, {MIRROR}/two]}}]\n\
+         registries: {{'{PRIVATE}': {{pullSecret: login}}}}"
+    ));
+    let namespace = Namespace::new("recreate-volume", Some("rewrite"));
+    let volumes = json!({"schedulerName": "none", "volumes": [{"name": "v", "image": {"reference": "gcr.io/data:1"}}]});
+    namespace.apply(&workload(
+        "Deployment",
+        merged(spec(&["other.test/app:1"]), volumes),
+    ));
+    let has_volume_from = |place: &str| {
+        let image = format!("{MIRROR}/{place}/data:1");
+        matches!(&namespace.pods()[..], [pod] if pod["spec"]["volumes"][0]["image"]["reference"] == image)
+    };
+    eventually("its Pod", || has_volume_from("one"));
+    let name = namespace.pods()[0]["metadata"]["name"].take();
+    let waiting = json!({"reason": "ErrImagePull", "message": format!("pulling \"{MIRROR}/one/data:1\": not found")});
+    let status =
+        json!({"status": {"containerStatuses": [{"name": "c0", "state": {"waiting": waiting}}]}});
+    namespace
+        .kubectl(&format!(
+            "patch pod {name} --subresource=status -p '{status}'"
+        ))
+        .ok();
+    eventually("a successor with the next source", || {
+        has_volume_from("two")
+    });
 }
 
 #[test]
@@ -73,6 +107,8 @@ fn controllers_pods_are_revived_and_jobs_bare_pods_and_hopeless_ones_are_left() 
         !hopeless.events("AllSourcesFailed").is_empty()
     });
     assert_eq!(survivors(), 2);
+
+    replace_a_pod_whose_image_volume_fails();
 
     sh("kubectl -n kube-system rollout restart deployment/mirrorhook");
     install::await_rollout();

@@ -130,6 +130,10 @@ fn without_rights_to_events_it_says_so_heals_as_fast_and_tells_later() {
             .any(|line| line.contains("watch is down") && line.contains("forbidden"))
     );
 
+    let report = run("mirrorhook doctor -o json").json();
+    let mut checks = report["installation"].as_array().unwrap().iter();
+    assert!(checks.any(|check| check["check"] == "watches" && check["status"] == "fail"));
+
     namespace.apply(&pod("p", &["quay.io/quiet:1"]));
     timed("it runs from the third source", || {
         namespace.runs_from("p", &third)
