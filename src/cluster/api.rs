@@ -303,6 +303,18 @@ impl Api {
         self.patch(from, name, Patch::Merge(changes)).await
     }
 
+    /// What the object would be after a merge patch and admission. Nothing is stored.
+    pub async fn rehearse<T: DeserializeOwned>(
+        &self,
+        from: &Collection,
+        name: &str,
+        changes: Value,
+    ) -> Result<T, ApiError> {
+        let params = PatchParams::default().dry_run();
+        self.call_json(from.request().patch(name, &params, &Patch::Merge(changes)))
+            .await
+    }
+
     /// A JSON patch that sets each pointer, if the object still has the given version.
     pub async fn set_fields(
         &self,

@@ -46,6 +46,17 @@ pub enum Verdict<'p> {
     Follow(Vec<&'p Metadata>),
 }
 
+impl<'p> Verdict<'p> {
+    /// The Pod that would be evicted first.
+    pub fn first(&self) -> Option<&'p Metadata> {
+        match self {
+            Self::Wait => None,
+            Self::Trial { pod, .. } => Some(pod),
+            Self::Follow(pods) => pods.first().copied(),
+        }
+    }
+}
+
 fn has_started(pod: &Pod) -> bool {
     pod.statuses().any(ContainerStatus::has_ever_started)
 }

@@ -18,6 +18,7 @@ use crate::cluster::events::Subject;
 use crate::cluster::list::whole;
 use crate::cluster::{Api, Collection};
 use crate::healing::recreate::{Controller, Need, Revision, Verdict};
+use crate::pod::annotations::ORIGINAL_IMAGES;
 use crate::pod::{Metadata, Pod};
 
 /// A Job counts an evicted Pod as a failure, and nothing replaces a bare one.
@@ -137,7 +138,19 @@ async fn attend(api: &Api, family: &Family, evictions: &IntCounter) -> Result<()
     let pods = Collection::live_pods(Some(namespace)).labelled(Some(&matched_labels(&object)));
     let pods: Vec<Pod> = api.list(&pods, whole).await?;
 
-    let chosen = match controller.judge(&pods, &family.need, &family.stuck) {
+    let verdict = controller.judge(&pods, &family.need, &family.stuck);
+    if let Some(pod) = verdict.first()
+        && !passes_admission(api, pod).await?
+    {
+        warn!(
+            namespace,
+            kind,
+            name,
+            "evicting none of its stuck Pods while the API server does not reach mirrorhook"
+        );
+        return Ok(());
+    }
+    let chosen = match verdict {
         Verdict::Wait => Vec::new(),
         Verdict::Follow(pods) => pods,
         // The Event is the brake. While it names another Pod, that one's successor has not helped.
@@ -164,6 +177,20 @@ async fn attend(api: &Api, family: &Family, evictions: &IntCounter) -> Result<()
         sleep(PACE).await;
     }
     Ok(())
+}
+
+/// A successor that misses the webhook is as stuck as the Pod before it. That happens for a moment after an
+/// installation or a new label, and for as long as a firewall is in the way.
+async fn passes_admission(api: &Api, pod: &Metadata) -> Result<bool, ApiError> {
+    // Admission never leaves this as it is: it restores the stored records, or removes it.
+    const NO_RECORDS: &str = "{}";
+    let changes = json!({"metadata": {"annotations": {ORIGINAL_IMAGES: NO_RECORDS}}});
+    let pods = Collection::core("pods", &pod.namespace);
+    let admitted: Pod = api.rehearse(&pods, &pod.name, changes).await?;
+    let records = admitted
+        .annotations()
+        .and_then(|ours| ours.original_images.as_deref());
+    Ok(records != Some(NO_RECORDS))
 }
 
 fn text_at<'v>(object: &'v Value, pointer: &str) -> Option<&'v str> {

@@ -15,6 +15,16 @@ fn uids(namespace: &Namespace, test: &str) -> Vec<Value> {
     pods.map(|pod| pod["metadata"]["uid"].clone()).collect()
 }
 
+/// Until the result is dropped, the API server calls a path that does not exist, and fails open.
+fn cut_off_admission() -> Cleanup {
+    let point_at = |path: &str| {
+        let patch = json!([{"op": "replace", "path": "/webhooks/0/clientConfig/service/path", "value": path}]);
+        format!("kubectl patch mutatingwebhookconfiguration mirrorhook --type=json -p '{patch}'")
+    };
+    sh(&point_at("/nowhere"));
+    Cleanup(point_at("/mutate"))
+}
+
 /// The lab's containerd mounts no image volumes, so the status is planted.
 fn replace_a_pod_whose_image_volume_fails() {
     if lab::minor_version() < 31 {
@@ -98,8 +108,21 @@ fn controllers_pods_are_revived_and_jobs_bare_pods_and_hopeless_ones_are_left() 
             .count()
     };
 
+    // The successor of a Pod evicted now would miss the webhook, and the one trial would be spent.
+    let witness = Namespace::new("recreate-witness", Some("rewrite"));
+    let outage = cut_off_admission();
+    eventually("the webhook to be missed", || {
+        witness.image_for("quay.io/a") == "quay.io/a"
+    });
     hopeless.label("rewrite");
     namespace.label("rewrite");
+    eventually("the healer to hold back or evict", || {
+        install::logs().contains("does not reach mirrorhook")
+            || !namespace.events("EvictingStuckPod").is_empty()
+    });
+    assert_eq!(namespace.events("EvictingStuckPod"), [""; 0]);
+
+    drop(outage);
     timed("five successors run", || namespace.has(5, is_running));
     assert_eq!(left_alone(), before);
     assert_eq!(namespace.events("EvictingStuckPod").len(), 3);
