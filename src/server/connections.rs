@@ -16,7 +16,7 @@ use hyper::{Request, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
@@ -186,6 +186,8 @@ impl Connection {
         let Some(tls) = tls else {
             return self.serve(stream).await;
         };
+        // rustls reads 4 KiB at a time, which would take a system call more for most reviews.
+        let stream = BufReader::with_capacity(BUFFER_BYTES as usize, stream);
         match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
             Ok(Ok(stream)) => self.serve(stream).await,
             Ok(Err(error)) => debug!(%error, "TLS handshake failed"),
