@@ -21,6 +21,7 @@ mod healing;
 mod image;
 mod import;
 mod install;
+mod json;
 mod manifest;
 mod pki;
 mod pod;

@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["rules"],
     &["image"],
     &["pki"],
-    &["text"],
+    &["text", "json"],
 ];
 const FIRST_PURE: &str = "manifest";
 /// Each stands for its family too, as `tokio` does for `tokio_util`.

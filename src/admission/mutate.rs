@@ -272,7 +272,7 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
             }
         };
         if image != slot.image {
-            self.outcome.response.patch.replace(&slot.pointer(), image);
+            self.outcome.response.patch.replace_image(slot, image);
         }
     }
 
@@ -299,7 +299,7 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
 
     fn set_image(&mut self, slot: &Slot<'_>, image: &str, kind: ChangeKind<'a>) {
         if image != slot.image {
-            self.outcome.response.patch.replace(&slot.pointer(), image);
+            self.outcome.response.patch.replace_image(slot, image);
             self.note_change(slot, image, kind);
         }
     }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
 use serde_json::json;
 
 use super::Response;
+use crate::json;
 use crate::pod::annotations::{MAX_BYTES, MOVE_REQUEST, NUDGE, ORIGINAL_IMAGES, POLICY_MARK};
 use crate::pod::{Annotations, FAILED_IMAGES, Pod, Records, Str};
 use crate::rules::Decision;
@@ -84,8 +84,13 @@ pub fn write_records<S: Str>(
     let present = pod.annotations().unwrap_or(&none);
     let had_originals = present.original_images.as_deref();
     let had_failed = present.failed_images.as_deref();
-    let failed = text_of(&wanted.failed, &given.failed, had_failed);
-    let mut originals = text_of(&wanted.originals, &given.originals, had_originals);
+    let failed = text_of(&wanted.failed, &given.failed, had_failed, || {
+        serde_json::to_string(&wanted.failed).unwrap_or_default()
+    });
+    let mut originals = text_of(&wanted.originals, &given.originals, had_originals, || {
+        let entries = wanted.originals.iter();
+        json::object_of_strings(entries.map(|(key, image)| (&**key, &**image)))
+    });
 
     let size = |key: &str, value: &Option<String>| {
         value.as_ref().map_or(0, |value| key.len() + value.len())
@@ -129,14 +134,17 @@ fn set_annotation(
 }
 
 /// Entries that have not changed keep their spelling, so that they cause no patch.
-fn text_of<K: Serialize + Eq, V: Serialize + Eq>(
+fn text_of<K: Eq, V: Eq>(
     wanted: &BTreeMap<K, V>,
     given: &BTreeMap<K, V>,
     text: Option<&str>,
+    write_wanted: impl FnOnce() -> String,
 ) -> Option<String> {
+    if wanted.is_empty() {
+        return None;
+    }
     match text {
-        _ if wanted.is_empty() => None,
         Some(text) if wanted == given => Some(text.to_owned()),
-        _ => serde_json::to_string(wanted).ok(),
+        _ => Some(write_wanted()),
     }
 }

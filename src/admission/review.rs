@@ -23,8 +23,8 @@ struct Review<R> {
 
 pub fn parse<'a, R: Deserialize<'a>>(body: &'a [u8]) -> Result<R, NotAReview> {
     // Checking the whole body once is quicker than checking string by string.
-    let text =
-        str::from_utf8(body).map_err(|error| NotAReview::Syntax(1, error.valid_up_to() + 1))?;
+    let text = simdutf8::compat::from_utf8(body)
+        .map_err(|error| NotAReview::Syntax(1, error.valid_up_to() + 1))?;
     serde_json::from_str::<Review<R>>(text)
         .map(|review| review.request)
         .map_err(|error| {
@@ -74,8 +74,8 @@ pub struct Request<'a> {
     operation: Text<'a>,
     user_info: Option<User<'a>>,
     pub dry_run: Option<bool>,
-    object: Option<Pod<Text<'a>>>,
-    old_object: Option<Pod<Text<'a>>>,
+    object: Option<Box<Pod<Text<'a>>>>,
+    old_object: Option<Box<Pod<Text<'a>>>>,
     #[serde(skip)]
     is_unreadable: bool,
 }
@@ -152,7 +152,7 @@ impl<'a> Request<'a> {
             "CREATE" if !is_ephemeral => None,
             "UPDATE" => Some(
                 self.old_object
-                    .as_ref()
+                    .as_deref()
                     .ok_or("the update has no oldObject")?,
             ),
             _ => return Ok(None),

@@ -176,16 +176,6 @@ impl<'a> Slot<'a> {
         }
     }
 
-    pub fn pointer(&self) -> String {
-        let field = if self.place == Place::Volume {
-            "image/reference"
-        } else {
-            "image"
-        };
-        let index = self.index.to_string();
-        ["/spec/", self.place.list_key(), "/", &index, "/", field].concat()
-    }
-
     /// Its Pod's context, narrowed to this image.
     pub fn context<'c>(&self, pod: Context<'c>) -> Context<'c> {
         Context {
