@@ -9,6 +9,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::json_lines::JsonLines;
+
 const MAX_QUEUED_BYTES: usize = 512 << 10;
 /// Lines gather for this long, so a burst costs one wake-up and one write.
 const BATCH: Duration = Duration::from_millis(5);
@@ -46,15 +48,14 @@ pub fn init(level: Level, dropped: IntCounter) -> anyhow::Result<Guard> {
 
     // Libraries stay silent: kube logs the bodies of answers that it cannot parse, Secrets included.
     let ours = tracing_subscriber::registry().with(Targets::new().with_target("mirrorhook", level));
-    let format = tracing_subscriber::fmt::layer()
-        .with_target(false)
-        .with_writer(queue.clone());
     if io::stderr().is_terminal() {
-        tracing::subscriber::set_global_default(
-            ours.with(format.with_ansi(console::colors_enabled_stderr())),
-        )?;
+        let for_people = tracing_subscriber::fmt::layer()
+            .with_target(false)
+            .with_ansi(console::colors_enabled_stderr())
+            .with_writer(queue.clone());
+        tracing::subscriber::set_global_default(ours.with(for_people))?;
     } else {
-        tracing::subscriber::set_global_default(ours.with(format.json().flatten_event(true)))?;
+        tracing::subscriber::set_global_default(ours.with(JsonLines(queue.clone())))?;
     }
     Ok(Guard(queue))
 }

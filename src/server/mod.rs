@@ -5,6 +5,7 @@ mod body;
 mod connections;
 pub mod drain;
 pub mod files;
+mod json_lines;
 pub mod logs;
 mod metrics;
 mod report;
