@@ -13,9 +13,9 @@ use super::json_lines::JsonLines;
 
 const MAX_QUEUED_BYTES: usize = 512 << 10;
 /// Lines gather for this long, so a burst costs one wake-up and one write.
-const BATCH: Duration = Duration::from_millis(5);
-/// What a batch keeps of its memory. Otherwise each record stall of the reader would raise our size for good.
-const KEPT_BYTES: usize = 64 << 10;
+const BATCH: Duration = Duration::from_millis(10);
+/// What a buffer keeps of its memory once the lines stop. Otherwise the worst burst would set our size for good.
+const KEPT_BYTES: usize = 16 << 10;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Pending {
@@ -66,10 +66,15 @@ impl Queue {
     }
 
     fn write_forever(&self) {
-        // Room that is only reserved costs nothing, and growing would leave the smaller buffers behind.
         let mut batch = Vec::with_capacity(MAX_QUEUED_BYTES);
+        let mut largest_batch = 0;
         loop {
             let mut pending = self.lock();
+            if pending.bytes.is_empty() && largest_batch > KEPT_BYTES {
+                release_memory(&mut pending.bytes);
+                release_memory(&mut batch);
+                largest_batch = 0;
+            }
             while pending.bytes.is_empty() {
                 pending.is_writing = false;
                 self.changed.notify_all();
@@ -81,15 +86,17 @@ impl Queue {
             std::mem::swap(&mut pending.bytes, &mut batch);
             drop(pending);
             let _ = io::stderr().write_all(&batch);
-            let was_large = batch.len() > KEPT_BYTES;
+            largest_batch = largest_batch.max(batch.len());
             batch.clear();
-            if was_large {
-                batch.shrink_to(KEPT_BYTES);
-                batch.reserve_exact(MAX_QUEUED_BYTES);
-            }
             std::thread::sleep(BATCH);
         }
     }
+}
+
+/// Room that is only reserved costs nothing, and growing step by step would leave the smaller buffers behind.
+fn release_memory(buffer: &mut Vec<u8>) {
+    buffer.shrink_to(KEPT_BYTES);
+    buffer.reserve_exact(MAX_QUEUED_BYTES);
 }
 
 /// Each call carries one whole line.
