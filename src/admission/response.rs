@@ -94,7 +94,7 @@ impl Patch {
         if let Some(end_of_array) = self.0.last_mut() {
             *end_of_array = b',';
         } else {
-            self.0.reserve(1024);
+            self.0.reserve(2048);
             self.push("[");
         }
     }

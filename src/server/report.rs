@@ -86,8 +86,8 @@ fn describe(changes: &[Change<'_>]) -> String {
             clip(after),
         ]);
     }
-    if let Some(more @ 1..) = changes.len().checked_sub(MAX_LOGGED_CHANGES) {
-        text += &format!(", and {more} more");
+    if changes.len() > MAX_LOGGED_CHANGES {
+        text += &format!(", and {} more", changes.len() - MAX_LOGGED_CHANGES);
     }
     text
 }
