@@ -99,6 +99,14 @@ pub fn shell_word(text: &str) -> String {
     format!("'{}'", printable(text).to_string().replace('\'', r"'\''"))
 }
 
+/// The first 400 bytes. Nothing has validated a Pod by the time we see it, so its names may be any length.
+pub fn clipped(text: &str) -> &str {
+    (0..=text.len().min(400))
+        .rev()
+        .find_map(|end| text.get(..end))
+        .unwrap_or_default()
+}
+
 /// "1 rule", "2 rules".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -1,5 +1,6 @@
 //! A review in, a patch or verdict out.
 
+mod changes;
 mod enforce;
 mod mutate;
 mod patch;
@@ -14,7 +15,7 @@ mod simulation;
 mod tests;
 mod update;
 
-pub use mutate::{Change, ChangeKind};
+pub use changes::{Change, Changes};
 pub use response::Response;
 pub use review::NotAReview;
 pub use rules_check::review_rules;
@@ -30,7 +31,7 @@ pub struct Outcome<'a> {
     pub namespace: wire::Text<'a>,
     pub pod: wire::Text<'a>,
     pub is_dry_run: bool,
-    pub changes: Vec<Change<'a>>,
+    pub changes: Changes<'a>,
     pub skips: Vec<Reason>,
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::review::PodChange;
 use super::update::{Classifier, Update, Versions};
-use super::{Outcome, patch};
+use super::{Change, Outcome, patch};
 use crate::healing::record_fits;
 use crate::pod::wire::Text;
 use crate::pod::{MODE_LABEL, Mode, Place, Pod, Policy, Records, Slot};
@@ -15,24 +15,6 @@ use crate::text::Printable;
 /// The API server shows 4096 characters of warnings at most.
 const MAX_AUDIT_WARNINGS: usize = 12;
 
-#[derive(Debug)]
-pub struct Change<'a> {
-    pub container: String,
-    pub before: String,
-    pub after: String,
-    pub kind: ChangeKind<'a>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChangeKind<'a> {
-    /// A new image, sent to a mirror by the rule with this `from` and `to`.
-    Rewritten { from: &'a str, to: &'a str },
-    /// An image that failed to pull, moved to another candidate.
-    Moved,
-    /// An update that would have undone a rewrite.
-    Held,
-}
-
 struct Mutation<'p, 'a, 'o> {
     policy: Policy<'a>,
     context: Context<'p>,
@@ -41,6 +23,7 @@ struct Mutation<'p, 'a, 'o> {
     /// As they should be afterwards.
     records: Records<'p>,
     pull_secrets: patch::PullSecrets<'a>,
+    audit_warnings: Vec<String>,
     outcome: &'o mut Outcome<'a>,
 }
 
@@ -83,6 +66,7 @@ pub fn mutate<'a>(change: &PodChange<'_, 'a>, policy: Policy<'a>, outcome: &mut 
         given: &given,
         records: Records::default(),
         pull_secrets: patch::PullSecrets::default(),
+        audit_warnings: Vec::new(),
         outcome,
     };
     match change.old {
@@ -94,11 +78,12 @@ pub fn mutate<'a>(change: &PodChange<'_, 'a>, policy: Policy<'a>, outcome: &mut 
     let Mutation {
         records,
         pull_secrets,
+        audit_warnings,
         outcome,
         ..
     } = mutation;
     if policy.mode == Mode::Audit {
-        return report_only(outcome);
+        return report_only(outcome, audit_warnings);
     }
     if change.old.is_none() {
         pull_secrets.append_to(change.new, &mut outcome.response);
@@ -171,11 +156,11 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
             let given = self.given.original(&new);
             match classifier.classify(&Versions { old, new, recorded }) {
                 Update::Heal { target, .. } if target == old.image => {
-                    self.set_image(&new, old.image, ChangeKind::Held);
+                    self.set_image(&new, old.image, Change::Held);
                     self.record(&new, recorded.or(given));
                 }
                 Update::Heal { target, original } => {
-                    self.set_image(&new, &target, ChangeKind::Moved);
+                    self.set_image(&new, &target, Change::Moved);
                     self.record(&new, Some(original));
                 }
                 Update::Unchanged => self.record(&new, given.or(recorded)),
@@ -227,7 +212,7 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
                 self.set_image(
                     slot,
                     image,
-                    ChangeKind::Rewritten {
+                    Change::Rewritten {
                         from,
                         to: &mirror.prefix.text,
                     },
@@ -252,7 +237,7 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
         let image = match decision.choice() {
             Ok((image, mirror)) => {
                 let from = decision.from().unwrap_or_default();
-                let kind = ChangeKind::Rewritten {
+                let change = Change::Rewritten {
                     from,
                     to: &mirror.prefix.text,
                 };
@@ -262,7 +247,7 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
                         ..*slot
                     },
                     image,
-                    kind,
+                    change,
                 );
                 image
             }
@@ -278,7 +263,7 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
 
     /// Changing a running container's image would restart it.
     fn hold(&mut self, slot: &Slot<'p>, current: &str) {
-        self.set_image(slot, current, ChangeKind::Held);
+        self.set_image(slot, current, Change::Held);
         self.record(slot, Some(slot.image));
         if slot.place.is_movable() && self.outcome.response.warnings.is_empty() {
             self.outcome.response.warnings.push(format!(
@@ -297,39 +282,36 @@ impl<'p, 'a: 'p> Mutation<'p, 'a, '_> {
         }
     }
 
-    fn set_image(&mut self, slot: &Slot<'_>, image: &str, kind: ChangeKind<'a>) {
+    fn set_image(&mut self, slot: &Slot<'_>, image: &str, change: Change<'a>) {
         if image != slot.image {
             self.outcome.response.patch.replace_image(slot, image);
-            self.note_change(slot, image, kind);
+            self.note_change(slot, image, change);
         }
     }
 
-    fn note_change(&mut self, slot: &Slot<'_>, image: &str, kind: ChangeKind<'a>) {
-        self.outcome.changes.push(Change {
-            container: slot.key().into_owned(),
-            before: slot.image.into(),
-            after: image.into(),
-            kind,
-        });
+    fn note_change(&mut self, slot: &Slot<'_>, image: &str, change: Change<'a>) {
+        if self.policy.mode == Mode::Audit {
+            if !matches!(change, Change::Rewritten { .. }) {
+                return;
+            }
+            if self.audit_warnings.len() < MAX_AUDIT_WARNINGS {
+                self.audit_warnings.push(format!(
+                    "mirrorhook would rewrite {} to {}",
+                    Printable(slot.image, 120),
+                    Printable(image, 170)
+                ));
+            }
+        }
+        self.outcome.changes.push(change, slot, image);
     }
 }
 
-fn report_only(outcome: &mut Outcome<'_>) {
-    outcome.response.patch = Default::default();
-    outcome
-        .changes
-        .retain(|change| matches!(change.kind, ChangeKind::Rewritten { .. }));
-    let warnings = &mut outcome.response.warnings;
-    warnings.clear();
-    for change in outcome.changes.iter().take(MAX_AUDIT_WARNINGS) {
-        warnings.push(format!(
-            "mirrorhook would rewrite {} to {}",
-            Printable(&change.before, 120),
-            Printable(&change.after, 170)
-        ));
-    }
-    if outcome.changes.len() > MAX_AUDIT_WARNINGS {
-        let more = outcome.changes.len() - MAX_AUDIT_WARNINGS;
+fn report_only(outcome: &mut Outcome<'_>, mut warnings: Vec<String>) {
+    let count = outcome.changes.list().len();
+    if count > MAX_AUDIT_WARNINGS {
+        let more = count - MAX_AUDIT_WARNINGS;
         warnings.push(format!("mirrorhook would rewrite {more} more"));
     }
+    outcome.response.patch = Default::default();
+    outcome.response.warnings = warnings;
 }

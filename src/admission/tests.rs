@@ -491,6 +491,7 @@ fn what_the_policy_rewrote_is_decided_again_and_counted_once() {
             review_images(body.as_bytes(), Some(policy))
                 .unwrap()
                 .changes
+                .list()
                 .len(),
             rewrites
         );

@@ -3,11 +3,9 @@
 use tracing::{info, warn};
 
 use super::metrics::Metrics;
-use crate::admission::{Change, ChangeKind, Outcome};
+use crate::admission::{Change, Outcome};
 use crate::pod::Mode;
-use crate::text::Printable;
-
-const MAX_LOGGED_CHANGES: usize = 20;
+use crate::text::{Printable, clipped};
 
 pub fn images(metrics: &Metrics, mode: Mode, outcome: &Outcome<'_>) {
     if outcome.is_dry_run {
@@ -18,8 +16,8 @@ pub fn images(metrics: &Metrics, mode: Mode, outcome: &Outcome<'_>) {
     } else {
         Mode::Rewrite
     };
-    for change in &outcome.changes {
-        if let ChangeKind::Rewritten { from, to } = change.kind {
+    for change in outcome.changes.list() {
+        if let Change::Rewritten { from, to } = *change {
             metrics
                 .rewrites
                 .with_label_values(&[from, to, counted_as.as_str()])
@@ -30,19 +28,19 @@ pub fn images(metrics: &Metrics, mode: Mode, outcome: &Outcome<'_>) {
         metrics.skips.with_label_values(&[reason.as_str()]).inc();
     }
 
-    let (namespace, pod) = (clip(&outcome.namespace), clip(&outcome.pod));
-    if !outcome.changes.is_empty() {
-        let message = match outcome.changes.first().map(|change| change.kind) {
-            _ if mode == Mode::Audit => "would rewrite",
-            Some(ChangeKind::Moved) => "moving",
-            Some(ChangeKind::Held) => "kept the rewrite",
-            _ => "rewrote",
+    let (namespace, pod) = (clipped(&outcome.namespace), clipped(&outcome.pod));
+    if let Some(first) = outcome.changes.list().first() {
+        let message = match first {
+            Change::Rewritten { .. } if mode == Mode::Audit => "would rewrite",
+            Change::Rewritten { .. } => "rewrote",
+            Change::Moved => "moving",
+            Change::Held => "kept the rewrite",
         };
         info!(
             namespace,
             pod,
             mode = mode.as_str(),
-            images = describe(&outcome.changes),
+            images = &*outcome.changes.describe(),
             "{message}"
         );
     } else if let Some(warning) = outcome.response.warnings.first() {
@@ -55,39 +53,6 @@ pub fn verdict(metrics: &Metrics, outcome: &Outcome<'_>) {
         && !outcome.is_dry_run
     {
         metrics.denials.inc();
-        warn!(namespace = clip(&outcome.namespace), pod = clip(&outcome.pod), why = %Printable(denial, 2000), "denied");
+        warn!(namespace = clipped(&outcome.namespace), pod = clipped(&outcome.pod), why = %Printable(denial, 2000), "denied");
     }
-}
-
-/// Nothing has validated a Pod by the time we see it, so its names may be any length.
-fn clip(text: &str) -> &str {
-    (0..=text.len().min(400))
-        .rev()
-        .find_map(|end| text.get(..end))
-        .unwrap_or_default()
-}
-
-fn describe(changes: &[Change<'_>]) -> String {
-    let mut text = String::with_capacity(1024);
-    for Change {
-        container,
-        before,
-        after,
-        ..
-    } in changes.iter().take(MAX_LOGGED_CHANGES)
-    {
-        let separator = if text.is_empty() { "" } else { ", " };
-        text.extend([
-            separator,
-            clip(container),
-            ": ",
-            clip(before),
-            " -> ",
-            clip(after),
-        ]);
-    }
-    if changes.len() > MAX_LOGGED_CHANGES {
-        text += &format!(", and {} more", changes.len() - MAX_LOGGED_CHANGES);
-    }
-    text
 }
