@@ -43,6 +43,8 @@ pub struct Reference<'a> {
     pub digest: Option<&'a str>,
     /// The tag and digest with their separators.
     pub version: &'a str,
+    /// All before the version.
+    written_name: &'a str,
 }
 
 impl<'a> Reference<'a> {
@@ -63,6 +65,7 @@ impl<'a> Reference<'a> {
             tag,
             digest,
             version,
+            written_name: text.strip_suffix(version).unwrap_or(text),
         };
 
         // The kubelet lets `a_b.c/x` through as a path, and the runtime then dials `a_b.c`.
@@ -103,8 +106,17 @@ impl<'a> Reference<'a> {
 
     /// Registry and repository: `docker.io/library/nginx` for `nginx:1`.
     pub fn name(&self) -> String {
+        self.name_uncopied().into_owned()
+    }
+
+    /// As [`Self::name`], and borrowed if it was written that way.
+    pub fn name_uncopied(&self) -> Cow<'a, str> {
+        let registry = self.registry();
         let implied = if self.is_official() { LIBRARY } else { "" };
-        [&self.registry(), "/", implied, self.path].concat()
+        if implied.is_empty() && self.host == Some(&registry) {
+            return self.written_name.into();
+        }
+        [&registry, "/", implied, self.path].concat().into()
     }
 
     /// With all that the kubelet fills in: `docker.io/library/nginx:latest` for `nginx`.
@@ -126,7 +138,7 @@ impl<'a> Reference<'a> {
     }
 
     fn is_official(&self) -> bool {
-        !self.path.contains('/') && self.registry() == DOCKER_HUB
+        split_off(self.path, b'/').1.is_none() && self.registry() == DOCKER_HUB
     }
 }
 

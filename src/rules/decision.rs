@@ -201,7 +201,7 @@ impl Rules {
             return Err(Reason::Placeholder);
         }
         let reference = Reference::parse(image).map_err(|_| Reason::InvalidReference)?;
-        let name = reference.name();
+        let name = reference.name_uncopied();
         let (applied, rest) = self.most_specific(&name, context.namespace)?;
         let rest = match rest.strip_prefix('/') {
             Some(path) if applied.rewrite.flatten => {

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use ahash::AHashMap;
+
 use super::RulesError;
 use super::limits::MAX_PATTERNS;
 use super::list::{Entry, ancestors};
@@ -10,7 +12,7 @@ use super::namespaces::ByNamespace;
 
 /// By canonical name.
 #[derive(Debug)]
-pub struct Index(HashMap<Box<str>, Source>);
+pub struct Index(AHashMap<Box<str>, Source>);
 
 /// There may be far more mirrors than rules, so this is kept to one word.
 #[derive(Debug)]
@@ -37,8 +39,7 @@ impl Index {
                 }
             })?;
         }
-        let mut sources: HashMap<Box<str>, Source> =
-            HashMap::with_capacity(by_name.len() + mirror_count);
+        let mut sources = AHashMap::with_capacity(by_name.len() + mirror_count);
         for (name, rules) in by_name {
             sources.insert(name.into(), Source::Rules(rules));
         }
