@@ -35,7 +35,7 @@ pub struct Container {
     pub phase: Phase,
     /// That of its latest start.
     pub id: String,
-    pub listed_failures: usize,
+    listed_failures: usize,
     pub has_moved: bool,
     /// The cause of the latest failure that had one.
     pub cause: Cause,
@@ -112,7 +112,15 @@ impl Container {
         }
     }
 
-    pub fn start_round(&mut self, now: Instant) {
+    /// A list of failures that has been cut back shows that a new round has begun.
+    pub fn see_failures(&mut self, count: usize, now: Instant) {
+        if count < self.listed_failures && count <= 1 {
+            self.start_round(now);
+        }
+        self.listed_failures = count;
+    }
+
+    fn start_round(&mut self, now: Instant) {
         // Half, because the other replica's timer may have fired first.
         if self
             .resting_since

@@ -92,10 +92,7 @@ impl Case {
                 earlier_evidence.remove(slot.image);
             }
             let failures = self.records.failed(&slot).len();
-            if failures < container.listed_failures && failures <= 1 {
-                container.start_round(now);
-            }
-            container.listed_failures = failures;
+            container.see_failures(failures, now);
             let Some(waiting) = status.waiting() else {
                 continue;
             };
@@ -113,22 +110,18 @@ impl Case {
             if self.evidence.contains_key(slot.image) {
                 continue;
             }
-            let mut evidence = earlier_evidence.remove(slot.image).unwrap_or_else(|| {
-                Box::new(match arrival {
-                    Arrival::Changed
-                        if has_moved && self.knows_past && !self.tried.contains_key(slot.image) =>
-                    {
-                        Evidence::new(Origin::Moved(now), was_waiting)
-                    }
-                    Arrival::Changed if has_moved => {
-                        Evidence::new(Origin::MovedBack(now), was_waiting)
-                    }
-                    Arrival::Changed if waiting.is_starting() => {
-                        Evidence::new(Origin::Created(now), None)
-                    }
-                    _ => Evidence::new(Origin::Found, None),
-                })
-            });
+            let mut evidence = match earlier_evidence.remove(slot.image) {
+                Some(evidence) => evidence,
+                None if arrival != Arrival::Changed => Box::new(Evidence::new(Origin::Found, None)),
+                None if has_moved => Box::new(Evidence::new(
+                    self.origin_of_move(slot.image, now),
+                    was_waiting,
+                )),
+                None if waiting.is_starting() => {
+                    Box::new(Evidence::new(Origin::Created(now), None))
+                }
+                None => Box::new(Evidence::new(Origin::Found, None)),
+            };
             if is_nudged {
                 evidence.see_nudge(now);
             }
@@ -138,14 +131,26 @@ impl Case {
                 self.tried.insert(slot.image.into(), now);
             }
         }
+        self.bound_memory();
+        // A copy has none of the spare room that reading left in its lists.
+        self.pod = pod.clone();
+        news
+    }
+
+    fn origin_of_move(&self, image: &str, now: Instant) -> Origin {
+        if self.knows_past && !self.tried.contains_key(image) {
+            Origin::Moved(now)
+        } else {
+            Origin::MovedBack(now)
+        }
+    }
+
+    fn bound_memory(&mut self) {
         if self.tried.len() > MAX_TRIED + self.evidence.len() {
             self.tried
                 .retain(|image, _| self.evidence.contains_key(image));
             self.knows_past = false;
         }
-        // A copy has none of the spare room that reading left in its lists.
-        self.pod = pod.clone();
-        news
     }
 
     pub fn see_event(&mut self, event: &FailureEvent, now: Instant) {
