@@ -107,10 +107,10 @@ impl<'a> Request<'a> {
     }
 
     pub fn namespace(&self) -> Option<&Text<'a>> {
-        let in_object = || Some(&self.object.as_ref()?.metadata.as_ref()?.namespace);
-        Some(&self.namespace)
-            .filter(|namespace| !namespace.is_empty())
-            .or_else(in_object)
+        if !self.namespace.is_empty() {
+            return Some(&self.namespace);
+        }
+        Some(&self.object.as_ref()?.metadata.as_ref()?.namespace)
     }
 
     /// A controller's Pod has only a `generateName` at this stage.

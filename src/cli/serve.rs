@@ -174,9 +174,9 @@ impl Serve {
         info!(version = crate::VERSION, webhook = %webhook.local_addr()?, admin = %admin.local_addr()?, "listening");
         let (drain, quiet) = (state.drain.clone(), self.drain);
         let withdrawn = async {
-            futures_util::future::OptionFuture::from(withdrawn)
-                .await
-                .unwrap_or_default()
+            if let Some(withdrawn) = withdrawn {
+                withdrawn.await;
+            }
         };
         tokio::spawn(async move { drain.run(signals, withdrawn, quiet).await });
         tokio::select! {

@@ -86,9 +86,9 @@ impl MockServer {
             {
                 return Some(self.unanswered.remove(index));
             }
-            let call = tokio::time::timeout_at(deadline, self.calls.recv())
-                .await
-                .ok()??;
+            let Ok(Some(call)) = tokio::time::timeout_at(deadline, self.calls.recv()).await else {
+                return None;
+            };
             self.unanswered.push(call);
         }
     }

@@ -91,15 +91,15 @@ fn path_below_host<'r>(plan: &Plan<'r>, host: &str, rewrite: &'r Rewrite) -> Opt
     if of_host.upstream != rewrite.upstream || of_host.mirrors.len() != rewrite.mirrors.len() {
         return None;
     }
-    let mut added = of_host
-        .mirrors
-        .iter()
-        .zip(&rewrite.mirrors)
-        .map(|(base, mirror)| {
-            let below = mirror.prefix.path().strip_prefix(base.prefix.path())?;
-            let is_same_host = base.prefix.registry == mirror.prefix.registry;
-            below.strip_prefix('/').filter(|_| is_same_host)
-        });
-    let first = added.next()??;
-    added.all(|other| other == Some(first)).then_some(first)
+    let mut common = None;
+    for (base, mirror) in of_host.mirrors.iter().zip(&rewrite.mirrors) {
+        let below = mirror.prefix.path().strip_prefix(base.prefix.path())?;
+        let added = below.strip_prefix('/')?;
+        let differs = common.is_some_and(|common| common != added);
+        if differs || base.prefix.registry != mirror.prefix.registry {
+            return None;
+        }
+        common = Some(added);
+    }
+    common
 }

@@ -118,18 +118,13 @@ impl<'a> Rewrite<'a> {
                     "a rule would also take {name}, which it leaves alone"
                 ));
             };
-            let prefix = result
-                .strip_suffix(&ending)
-                .filter(|_| is_path(result.trim_start_matches('/')));
-            match prefix {
-                Some(prefix) if to.get_or_insert_with(|| prefix.to_owned()) == prefix => {}
-                _ => {
-                    return Err(format!(
-                        "it makes {} of {name}, which no rule can",
-                        result.trim_start_matches('/')
-                    ));
-                }
+            let path = result.trim_start_matches('/');
+            let no_rule_can = || format!("it makes {path} of {name}, which no rule can");
+            let prefix = result.strip_suffix(&ending).ok_or_else(no_rule_can)?;
+            if !is_path(path) || to.as_ref().is_some_and(|to| to != prefix) {
+                return Err(no_rule_can());
             }
+            to = Some(prefix.to_owned());
         }
         Ok(Swap {
             from,

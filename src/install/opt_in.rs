@@ -119,7 +119,10 @@ impl<'a> Scope<'a> {
 
     /// `None` for an image that will be left alone.
     pub fn need(&self, found: &Use<'_>) -> Option<Need> {
-        let mode = Some(self.mode(found.namespace)).filter(|mode| mode.rewrites())?;
+        let mode = self.mode(found.namespace);
+        if !mode.rewrites() {
+            return None;
+        }
         let has_original = |decision: &Decision<'_>| {
             decision
                 .candidates()
@@ -130,14 +133,14 @@ impl<'a> Scope<'a> {
         let route = Route::of(&found.image, &decision)?;
         let old_mode =
             Mode::of_namespace(self.survey.label(found.namespace), self.had_all_namespaces);
-        let before = self
-            .old_rules
-            .filter(|_| old_mode.rewrites())
-            .map(|rules| found.decide(rules, old_mode));
-        let is_unchanged = before.is_some_and(|before| {
-            Route::of(&found.image, &before).as_ref() == Some(&route)
-                && has_original(&before) == has_original(&decision)
-        });
+        let is_unchanged = match self.old_rules {
+            Some(old_rules) if old_mode.rewrites() => {
+                let before = found.decide(old_rules, old_mode);
+                Route::of(&found.image, &before).as_ref() == Some(&route)
+                    && has_original(&before) == has_original(&decision)
+            }
+            _ => false,
+        };
         Some(Need {
             namespace: found.namespace.into(),
             route,

@@ -157,14 +157,17 @@ fn for_the_nodes(
     if is_usable {
         return Ok(binaries);
     }
+    if let Some(why_not) = why_not
+        && binaries.is_empty()
+    {
+        return Err(why_not);
+    }
     let built: Vec<&str> = binaries.iter().map(|binary| binary.architecture).collect();
     let nodes = Vec::from_iter(nodes.iter().cloned()).join(" and ");
-    Err(why_not.filter(|_| built.is_empty()).unwrap_or_else(|| {
-        format!(
-            "mirrorhook is built for {}, and the nodes are {nodes}",
-            built.join(" and ")
-        )
-    }))
+    Err(format!(
+        "mirrorhook is built for {}, and the nodes are {nodes}",
+        built.join(" and ")
+    ))
 }
 
 fn confine_to_its_nodes(

@@ -74,9 +74,13 @@ impl Http {
                 return self.send_once(request, reach).await;
             };
             let host = host_of(request.url());
-            let response = timeout(SILENCE_TIMEOUT, self.send_once(request, reach))
-                .await
-                .map_err(|_| Failure::new(Cause::Silent, format!("{host} does not answer")))??;
+            let Ok(sent) = timeout(SILENCE_TIMEOUT, self.send_once(request, reach)).await else {
+                return Err(Failure::new(
+                    Cause::Silent,
+                    format!("{host} does not answer"),
+                ));
+            };
+            let response = sent?;
             let next = match location(&response) {
                 Some(next) if response.status().is_redirection() => next,
                 _ => return Ok(response),

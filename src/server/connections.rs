@@ -91,32 +91,26 @@ struct Activity {
 
 impl Activity {
     fn touch(&self) {
-        self.last_request.store(
-            self.opened
-                .elapsed()
-                .as_micros()
-                .try_into()
-                .unwrap_or(0)
-                .max(1),
-            Ordering::Relaxed,
-        );
+        let micros = u64::try_from(self.opened.elapsed().as_micros()).unwrap_or(0);
+        self.last_request.store(micros.max(1), Ordering::Relaxed);
     }
 
     fn latest(&self) -> Instant {
         self.opened + Duration::from_micros(self.last_request.load(Ordering::Relaxed))
     }
 
+    fn deadline(&self) -> Instant {
+        let latest = self.latest();
+        if latest == self.opened {
+            latest + FIRST_HEADERS_TIMEOUT
+        } else {
+            latest + IDLE_TIMEOUT
+        }
+    }
+
     async fn expired(&self) {
-        let deadline = || {
-            self.latest()
-                + if self.latest() == self.opened {
-                    FIRST_HEADERS_TIMEOUT
-                } else {
-                    IDLE_TIMEOUT
-                }
-        };
-        while deadline() > Instant::now() {
-            sleep_until(deadline()).await;
+        while self.deadline() > Instant::now() {
+            sleep_until(self.deadline()).await;
         }
     }
 }

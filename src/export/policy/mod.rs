@@ -195,7 +195,9 @@ fn program() -> Vec<Variable> {
         if let (Some(code), Some(variable)) = (line.strip_prefix("  "), variables.last_mut()) {
             variable.expression += code;
             variable.expression.push('\n');
-        } else if let Some(name) = line.strip_suffix(':').filter(|_| !line.starts_with("//")) {
+        } else if let Some(name) = line.strip_suffix(':')
+            && !line.starts_with("//")
+        {
             variables.push(Variable::new(name, String::new()));
         }
     }

@@ -239,10 +239,13 @@ impl Columns {
             }
         }
         if columns.images.is_empty() {
-            let name = columns
-                .name
-                .filter(|_| columns.tag.is_some() || header.len() == 1);
-            columns.images.push(columns.repository.take().or(name)?);
+            let name_is_an_image = columns.tag.is_some() || header.len() == 1;
+            let image = match columns.repository.take() {
+                Some(repository) => repository,
+                None if name_is_an_image => columns.name?,
+                None => return None,
+            };
+            columns.images.push(image);
         }
         Some(columns)
     }
