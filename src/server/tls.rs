@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustls::ServerConfig;
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -30,5 +30,8 @@ pub fn acceptor(certificate: watch::Receiver<Serving>) -> anyhow::Result<TlsAcce
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(Latest(certificate)));
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    // The API server resumes no session. Stored ones would lie among freed buffers, and so hold their memory.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
     Ok(Arc::new(config).into())
 }

@@ -1,4 +1,5 @@
 use std::fs;
+use std::io::Read;
 
 use serde_json::json;
 
@@ -159,6 +160,20 @@ fn certificate_files_reload_and_a_broken_pair_is_passed_over() {
             .to_string()
             .contains("invalid peer certificate")
     );
+}
+
+#[test]
+fn nothing_is_kept_of_a_closed_connection() {
+    let server = Server::start("");
+    for _ in 0..2 {
+        let mut connection = server.send_raw(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        // Tickets for resuming a session would come before the answer.
+        connection.read_exact(&mut [0]).unwrap();
+        assert_eq!(
+            connection.conn.handshake_kind(),
+            Some(rustls::HandshakeKind::Full)
+        );
+    }
 }
 
 #[test]
