@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::compact_json;
 use crate::pod::Pod;
 use crate::pod::wire::{Bounded, Text};
 
@@ -21,11 +22,14 @@ struct Review<R> {
     request: R,
 }
 
+/// Checking the whole body once is quicker than checking string by string.
+fn as_text(body: &[u8]) -> Result<&str, NotAReview> {
+    simdutf8::compat::from_utf8(body)
+        .map_err(|error| NotAReview::Syntax(1, error.valid_up_to() + 1))
+}
+
 pub fn parse<'a, R: Deserialize<'a>>(body: &'a [u8]) -> Result<R, NotAReview> {
-    // Checking the whole body once is quicker than checking string by string.
-    let text = simdutf8::compat::from_utf8(body)
-        .map_err(|error| NotAReview::Syntax(1, error.valid_up_to() + 1))?;
-    serde_json::from_str::<Review<R>>(text)
+    serde_json::from_str::<Review<R>>(as_text(body)?)
         .map(|review| review.request)
         .map_err(|error| {
             if error.is_data() {
@@ -37,6 +41,7 @@ pub fn parse<'a, R: Deserialize<'a>>(body: &'a [u8]) -> Result<R, NotAReview> {
 }
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(Debug))]
 #[serde(default)]
 struct Kind<'a> {
     #[serde(borrow)]
@@ -46,6 +51,7 @@ struct Kind<'a> {
 }
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(Debug))]
 #[serde(default)]
 struct User<'a> {
     #[serde(borrow)]
@@ -65,6 +71,7 @@ struct Envelope<'a> {
 }
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(Debug))]
 #[serde(default, rename_all = "camelCase", bound = "'de: 'a")]
 pub struct Request<'a> {
     pub uid: Text<'a>,
@@ -91,19 +98,25 @@ pub struct PodChange<'p, 'a> {
 
 impl<'a> Request<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, NotAReview> {
-        let request = parse::<Self>(body).or_else(|_| {
-            parse(body).map(|Envelope { uid, kind }| Self {
-                uid,
-                kind,
-                is_unreadable: true,
-                ..Self::default()
-            })
-        })?;
+        let request = match compact_json::read::<Review<Self>>(as_text(body)?) {
+            Some(review) => review.request,
+            None => parse(body).or_else(|_| Self::unreadable(body))?,
+        };
         if request.uid.is_empty() {
             Err(NotAReview::Shape)
         } else {
             Ok(request)
         }
+    }
+
+    fn unreadable(body: &'a [u8]) -> Result<Self, NotAReview> {
+        let Envelope { uid, kind } = parse(body)?;
+        Ok(Self {
+            uid,
+            kind,
+            is_unreadable: true,
+            ..Self::default()
+        })
     }
 
     pub fn namespace(&self) -> Option<&Text<'a>> {
