@@ -39,7 +39,7 @@ fn whatever_one_edit_makes_of_a_review_is_read_as_by_serde_json_or_left_to_it() 
     let mut taken = 0;
     for (at, character) in REQUEST.char_indices() {
         let (before, from) = REQUEST.split_at(at);
-        let after = &from[character.len_utf8()..];
+        let after = from.strip_prefix(character).unwrap();
         assert!(!agrees_with_serde_json(before));
         taken += usize::from(agrees_with_serde_json(&[before, after].concat()));
         for new in "\"\\{}[],:01-.eunx \n\u{1f}é".chars() {
